@@ -1,0 +1,1 @@
+"""The runtime on Ray: session actors, runners, placement and recovery."""

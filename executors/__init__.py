@@ -1,0 +1,1 @@
+"""Doing one piece of work: a model call, a tool call or a workflow step."""

@@ -1,0 +1,1 @@
+"""Postgres, object storage and Redis."""
