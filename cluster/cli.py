@@ -1,0 +1,51 @@
+"""The `agentruntime` command. Client commands must start quickly, so the server's imports wait until it is asked for."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from agentruntime.cluster.flags import add_flags, read_settings
+from agentruntime.errors import AgentRuntimeError
+
+INTERRUPTED = 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    try:
+        status: int = arguments.run(arguments)
+    except AgentRuntimeError as error:
+        print("agentruntime:", *(line.strip() for line in str(error).splitlines()), file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    return status
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="agentruntime", description="A durable runtime for LLM agents.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    serve = commands.add_parser(
+        "serve",
+        help="run an app",
+        description="Run an app. With no flags, this starts a Postgres and a Ray of its own.",
+        epilog="Each flag is also a variable: --database-url is AGENT_RUNTIME_DATABASE_URL, and so on.",
+    )
+    add_flags(serve)
+    serve.set_defaults(run=_serve)
+    commands.add_parser("setup", help="fetch the embedded Postgres now, not at first start").set_defaults(run=_setup)
+    return parser
+
+
+def _serve(arguments: argparse.Namespace) -> int:
+    from agentruntime.cluster.serve import serve
+
+    serve(read_settings(arguments))
+    return 0
+
+
+def _setup(_: argparse.Namespace) -> int:
+    from agentruntime.cluster.serve import fetch_postgres
+
+    print(f"Postgres is ready in {fetch_postgres().parent}")
+    return 0
