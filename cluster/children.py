@@ -50,6 +50,11 @@ class Child:
         self._record.write_text(json.dumps([self._process.pid, psutil.Process(self._process.pid).create_time()]))
 
     @property
+    def pid(self) -> int:
+        assert self._process
+        return self._process.pid
+
+    @property
     def exit_code(self) -> int | None:
         """None while it runs."""
         assert self._process

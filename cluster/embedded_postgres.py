@@ -41,7 +41,7 @@ class EmbeddedPostgres:
 
     def __init__(self, folder: Path) -> None:
         self._data = folder / "postgres"
-        self._link = folder / "postgres.sockets"
+        self._link = folder / "postgres.scratch"
         self._sockets: Path | None = None
         self.child = Child("postgres", folder, signal.SIGINT)  # SIGTERM would wait for every client to leave.
 

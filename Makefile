@@ -1,0 +1,26 @@
+# Needs only Python 3.11 or later. uv, which manages .venv, is installed into .tools.
+PYTHON ?= python3
+UV := .tools/bin/uv
+
+.PHONY: run test lint install
+
+run: install
+	@exec .venv/bin/agentruntime serve examples/quickstart.py $(FLAGS)
+
+test: install
+	.venv/bin/python -m tests.support.services
+	$(TEST_WRAPPER) .venv/bin/pytest $(FLAGS)
+
+lint: install
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+install: $(UV)
+	$(UV) sync --python $(PYTHON)
+
+$(UV):
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: make PYTHON=...")'
+	$(PYTHON) -m venv .tools
+	.tools/bin/python -m pip install --quiet uv

@@ -1,0 +1,56 @@
+"""Servers that the whole run shares. A test that stops one starts it again before it ends."""
+
+import os
+
+import pytest
+
+from agentruntime.cluster.embedded_ray import EmbeddedRay
+from tests.support.server import Server
+from tests.support.services import S3, Postgres, Redis
+
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
+
+@pytest.fixture(scope="session")
+def postgres(tmp_path_factory):
+    server = Postgres(tmp_path_factory.mktemp("postgres"))
+    server.restart()
+    yield server
+    server.stop()
+
+
+@pytest.fixture(scope="session")
+def redis_server(tmp_path_factory):
+    server = Redis(tmp_path_factory.mktemp("redis"))
+    server.start()
+    yield server
+    server.stop()
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    server = S3(tmp_path_factory.mktemp("s3"))
+    server.start()
+    yield server
+    server.stop()
+
+
+@pytest.fixture(scope="session")
+def ray_cluster(tmp_path_factory):
+    """A process that joins it needs its `environment`, from before it imports Ray."""
+    cluster = EmbeddedRay(tmp_path_factory.mktemp("ray"))
+    cluster.start()
+    cluster.wait_until_ready()
+    yield cluster
+    cluster.stop()
+
+
+@pytest.fixture(scope="session")
+def shared_server(ray_cluster, postgres, s3):
+    """`with shared_server(app, *flags, env=...) as server:` serves on the shared Ray and S3, and a new database."""
+
+    def make(app_path, *flags, env=None, database_url=None):
+        storage = ["--database-url", database_url or postgres.new_database(), "--blob-url", s3.url]
+        return Server(app_path, *storage, *flags, env=s3.environment | (env or {}), cluster=ray_cluster)
+
+    return make
