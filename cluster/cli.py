@@ -1,4 +1,4 @@
-"""The `agentruntime` command. Client commands must start quickly, so the server's imports wait until it is asked for."""
+"""The `agentruntime` command. Client commands must start quickly, so the server is imported only when needed."""
 
 import argparse
 import sys
