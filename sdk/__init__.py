@@ -1,5 +1,8 @@
 """A self-hosted, durable runtime for LLM agents."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from agentruntime.agents import Agent
 from agentruntime.app import App
 from agentruntime.budget import Budget
@@ -8,9 +11,14 @@ from agentruntime.errors import (
     Conflict,
     DefinitionError,
     InvalidInput,
+    NotConfigured,
     NotFound,
+    NotSucceeded,
+    ProtocolError,
     RequestError,
+    StreamGap,
     ToolError,
+    TransportError,
     Unauthorized,
     Unavailable,
 )
@@ -18,25 +26,45 @@ from agentruntime.messages import Artifact, Message, ToolRequest
 from agentruntime.models import FunctionModel, OpenAIModel, Price
 from agentruntime.tools import ApprovalRule, ToolContext, tool
 
+if TYPE_CHECKING:
+    from agentruntime.client import AsyncClient, Bounds, Client, Reply
+else:
+
+    def __getattr__(name: str) -> object:
+        # Workers import this package too, and have no use for an HTTP client.
+        if name in ("AsyncClient", "Bounds", "Client", "Reply"):
+            return getattr(import_module("agentruntime.client"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
 __all__ = [
     "Agent",
     "AgentRuntimeError",
     "App",
     "ApprovalRule",
     "Artifact",
+    "AsyncClient",
+    "Bounds",
     "Budget",
+    "Client",
     "Conflict",
     "DefinitionError",
     "FunctionModel",
     "InvalidInput",
     "Message",
+    "NotConfigured",
     "NotFound",
+    "NotSucceeded",
     "OpenAIModel",
     "Price",
+    "ProtocolError",
+    "Reply",
     "RequestError",
+    "StreamGap",
     "ToolContext",
     "ToolError",
     "ToolRequest",
+    "TransportError",
     "Unauthorized",
     "Unavailable",
     "tool",

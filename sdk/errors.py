@@ -8,6 +8,9 @@ FailureCode = Literal["invalid_input", "conflict", "not_found", "unavailable", "
 class AgentRuntimeError(Exception):
     """The base of every error that this package raises."""
 
+    idempotency_key: str | None = None
+    """On an error from a client's mutation: the key under which the same call is safe to repeat."""
+
 
 class DefinitionError(AgentRuntimeError, ValueError):
     """A tool, Agent, workflow or App is declared in a way that cannot run."""
@@ -27,6 +30,7 @@ class RequestError(AgentRuntimeError):
     code: FailureCode = "internal"
     status = 500
     retryable = False
+    details: dict[str, str] | None = None
 
     def __init__(self, message: str, *, retry_after: float | None = None, request_id: str | None = None) -> None:
         super().__init__(message)
@@ -64,6 +68,26 @@ class Unavailable(RequestError):
     code = "unavailable"
     status = 503
     retryable = True
+
+
+class NotConfigured(AgentRuntimeError, ValueError):
+    """A client's URL, token or bounds are missing or unusable."""
+
+
+class TransportError(AgentRuntimeError):
+    """No complete answer arrived. A mutation may still have been accepted: repeat it with the same idempotency key."""
+
+
+class ProtocolError(AgentRuntimeError):
+    """The response breaks the contract or a client's bounds, and was discarded."""
+
+
+class StreamGap(AgentRuntimeError):
+    """A stream cannot go on without leaving something out."""
+
+
+class NotSucceeded(AgentRuntimeError):
+    """A Reply has no text, because its Turn failed, was cancelled or is unfinished."""
 
 
 REQUEST_ERRORS: dict[FailureCode, type[RequestError]] = {
