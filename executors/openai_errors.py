@@ -19,7 +19,9 @@ _OVERFLOW = re.compile(
 )
 _NO_QUOTA = re.compile(r"insufficient.(quota|balance|credits)|billing_(hard_limit|not_active)|credit balance", re.I)
 _BAD_KEY = re.compile(r"(invalid|incorrect|valid).api.?key|api.key.(not valid|invalid|expired)", re.I)
-_UNKNOWN_MODEL = re.compile(r"model.{0,200}(not.found|not exist)|(unknown|invalid|not a valid).model", re.I)
+_UNKNOWN_MODEL = re.compile(
+    r"model.{0,200}(not.found|not exist)|(unknown|invalid|not a valid).model|server is pinned to", re.I
+)
 _NO_TOOLS = re.compile(r"not support tool|support tool use|enable-auto-tool-choice|--jinja", re.I)
 _NO_IMAGES = re.compile(r"image.{0,40}(support|expected)|support.{0,20}(image|vision)|not a multimodal", re.I)
 _IDENTIFIER = re.compile(r"[a-z_]{1,40}(\[\d{1,5}\]|\.[a-z_]{1,20}){0,6}")

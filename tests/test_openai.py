@@ -367,6 +367,7 @@ FAILURES = [
     (refused(403), "denied access", set()),
     (refused(404, code="model_not_found"), "model's name", set()),
     (refused(400, "Model Not Exist"), "model's name", set()),
+    (Status(400, {"detail": "Server is pinned to 'a'; requested 'b'."}), "model's name", set()),
     (refused(400, "gemma does not support tools"), "cannot call tools", set()),
     (refused(400, code="unsupported_value", param="temperature"), "unsupported_value, temperature", set()),
     (refused(400, code=KEY, param=PRIVATE), "refused the request", set()),
