@@ -68,7 +68,8 @@ class Child:
             raise SetupError(f"The embedded {self.name} {how}: {self.last_words()} (see {self.log}).")
 
     def last_words(self) -> str:
-        return " | ".join(self.log.read_text(errors="replace").strip().splitlines()[-2:]) or "it logged nothing"
+        lines = self.log.read_text(errors="replace").strip().splitlines()
+        return " | ".join(lines[-2:]) or f"exit code {self.exit_code}"
 
     def stop(self) -> None:
         """End the program and its descendants, even if an earlier parent started it."""

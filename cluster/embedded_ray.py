@@ -22,9 +22,10 @@ FOREIGN_VARIABLES = ("RAY_ADDRESS", "RAY_AUTH_TOKEN", "RAY_REDIS_ADDRESS")
 """These describe some other cluster, and would override what we set."""
 
 HEAD_DEFAULTS = {
-    # Ray's defaults suit a large cluster: 512 MB files, and timers that keep an idle laptop busy.
+    # Ray's defaults suit a large cluster: 512 MB log files, and a dashboard that measures itself every 5 seconds.
     "RAY_ROTATION_MAX_BYTES": str(32 * 2**20),
     "RAY_ROTATION_BACKUP_COUNT": "2",
+    "METRICS_RECORD_INTERVAL_S": "30",
 }
 
 
