@@ -88,8 +88,10 @@ def _stop(own_ray: EmbeddedRay | None, postgres: EmbeddedPostgres | None) -> Non
     for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)  # Each wait below is bounded.
     with ExitStack() as in_reverse:
-        for service in filter(None, (postgres, own_ray)):
-            in_reverse.callback(service.stop)
+        if postgres:
+            in_reverse.callback(postgres.stop)
+        if own_ray:
+            in_reverse.callback(own_ray.stop)
         if ray := sys.modules.get("ray"):
             ray.shutdown()
 
