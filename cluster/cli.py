@@ -4,6 +4,7 @@ import argparse
 import sys
 from collections.abc import Sequence
 
+from agentruntime.cluster import client_commands
 from agentruntime.cluster.flags import add_flags, read_settings
 from agentruntime.errors import AgentRuntimeError
 
@@ -34,6 +35,7 @@ def _parser() -> argparse.ArgumentParser:
     add_flags(serve)
     serve.set_defaults(run=_serve)
     commands.add_parser("setup", help="fetch the embedded Postgres now, not at first start").set_defaults(run=_setup)
+    client_commands.register(commands)
     return parser
 
 

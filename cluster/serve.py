@@ -103,7 +103,7 @@ def _welcome(app: App, url: str, folder: Path, dashboard_url: str | None, own_ra
         lines.append(f"  Ray dashboard    {dashboard_url}{token}")
     if app.agents:
         where = "" if folder == Settings.data_dir.absolute() else f" --data-dir {_typed(folder)}"
-        lines.append(f'  Try it           {_command()} ask{where} {shlex.quote(app.agents[0].name)} "Hello"')
+        lines.append(f'  Try it           {_command()} ask{where} --agent {shlex.quote(app.agents[0].name)} "Hello"')
     return "\n".join([*lines, ""])
 
 
