@@ -1,0 +1,97 @@
+"""The work that a committed Attempt hands to a runner."""
+
+from agentruntime.kernel.definitions import Contract
+from agentruntime.kernel.records import Outcome
+from agentruntime.kernel.runtime import ModelCall, Summarize, ToolUse
+from agentruntime.kernel.state import Attempt, Operation, Session
+from agentruntime.messages import Attachment, Call, Message, Stored
+
+
+class ModelWork(Stored, tag=1):
+    messages: list[Message]
+    max_output_tokens: int
+    """0 for the provider's own."""
+    instructions: str = ""
+    """Dynamic instructions that this Turn has already recorded."""
+    summary_input_bytes: int = 0
+    """If not 0, summarize the messages instead of answering them."""
+
+
+class ToolWork(Stored, tag=2):
+    call: Call
+    contract: Contract
+    stamp: int = 0
+    """The Policy stamp that authorized it, which the claim checks again."""
+    not_after: int = 0
+    """When the executor may have forgotten the first Attempt, so that this one must not start."""
+    reconciles: tuple[int, ...] | None = None
+    """For a reconciler: the Attempts whose workers are not known to have ended."""
+
+
+class SliceWork(Stored, tag=3):
+    turn: int
+    started_at: int
+    entry: str
+    parts: tuple[str | Attachment, ...]
+    values: dict[str, str]
+    """`ctx.state` as the Turn found it."""
+    journal: bytes
+
+
+class Job(Stored):
+    session: int
+    operation: int
+    attempt: int
+    tenant: str
+    principal: str
+    revision: int
+    timeout_ms: int
+    context_json: str
+    work: ModelWork | ToolWork | SliceWork
+
+    @property
+    def consequential(self) -> bool:
+        """It must be claimed before it runs, and its Outcome kept until it is committed."""
+        work = self.work
+        return isinstance(work, ToolWork) and work.contract.consequential and work.reconciles is None
+
+
+def job_for(
+    session: Session, operation: Operation, attempt: Attempt, timeout_ms: int, max_output_tokens: int, stamp: int
+) -> Job:
+    act, turn, contract = operation.act, session.turn, attempt.record.contract
+    work: ModelWork | ToolWork | SliceWork
+    context_json = operation.context_json
+    if isinstance(act, ToolUse):
+        work = ToolWork(act.call, contract, stamp)
+        if attempt.record.reconciles:
+            work.reconciles = tuple(each.number for each in operation.unaccounted() if not each.ended)
+        elif contract.horizon_ms and (earlier := operation.unaccounted()):
+            work.not_after = earlier[0].at + contract.horizon_ms
+    else:
+        assert turn is not None
+        context_json = turn.context_json
+        if isinstance(act, ModelCall):
+            work = ModelWork(session.history[:], max_output_tokens, turn.instructions)
+        elif isinstance(act, Summarize):
+            work = ModelWork(session.history[: act.count], max_output_tokens, "", act.input_bytes)
+        else:
+            given = turn.input
+            work = SliceWork(
+                turn.number, turn.started_at, given.entry, given.parts, turn.initial_values, bytes(turn.journal)
+            )
+    return Job(
+        session.key,
+        operation.number,
+        attempt.number,
+        session.tenant,
+        session.principal,
+        session.revision,
+        timeout_ms,
+        context_json,
+        work,
+    )
+
+
+NEVER_STARTED = Outcome("cancelled_definite", evidence="it was voided before any worker claimed it", ended=True)
+WORKER_LOST = Outcome("unknown", evidence="its worker was lost", hint="retry")

@@ -1,0 +1,64 @@
+"""A workflow Turn's journal: all that its code has asked for and been told, in the order that it happened.
+
+It is a run of length-prefixed entries, so that it grows by appending and a worker can read just the part that is new.
+"""
+
+from collections.abc import Iterator
+
+import msgspec
+
+from agentruntime.contract import ArtifactReference
+from agentruntime.extensions import Disposition
+from agentruntime.messages import Stored
+
+MAX_JOURNAL_BYTES = 16 * 1024 * 1024
+
+
+class Asked(Stored):
+    step: int
+    name: str
+    fingerprint: str
+
+
+class Sliced(Stored, tag=1):
+    """Written by the worker: what one slice of this version of the code asked for."""
+
+    version: int
+    code_digest: str
+    asked: tuple[Asked, ...] = ()
+    ticks: int = 0
+    """How many points where it could yield the code has passed, in all slices so far."""
+
+
+class Returned(Stored, tag=2):
+    """Written by the kernel: the result of one step."""
+
+    step: int
+    at: int
+    disposition: Disposition
+    text: str = ""
+    whole: tuple[ArtifactReference, ...] = ()
+    """The parts of the whole result, if `text` is only its preview."""
+
+
+class Kept(Stored, tag=3):
+    """Written by the kernel: the artifacts that the next `Sliced` entry's slice made, in order."""
+
+    references: tuple[ArtifactReference, ...]
+
+
+Entry = Sliced | Returned | Kept
+_decode = msgspec.msgpack.Decoder(Entry).decode
+
+
+def frame(entry: Entry) -> bytes:
+    body = msgspec.msgpack.encode(entry)
+    return len(body).to_bytes(4) + body
+
+
+def entries(journal: bytes, offset: int = 0) -> Iterator[Entry]:
+    view = memoryview(journal)
+    while offset < len(view):
+        end = offset + 4 + int.from_bytes(view[offset : offset + 4])
+        yield _decode(view[offset + 4 : end])
+        offset = end

@@ -1,0 +1,47 @@
+"""A Turn's durable text."""
+
+from agentruntime.kernel.fold import running
+from agentruntime.kernel.records import Chunked, Outcome, TextReset
+from agentruntime.kernel.transition import Transition
+from agentruntime.text import byte_length
+
+PARAGRAPH = "\n\n"
+
+
+def write(step: Transition, text: str) -> None:
+    if text:
+        turn = running(step.session)
+        step.emit(Chunked(turn.number, turn.chunks + 1, turn.offset, byte_length(text), text))
+
+
+def write_reply(step: Transition, offset: int, text: str) -> None:
+    """Write whatever is new in `text`, which starts `offset` bytes into the model's reply."""
+    turn = running(step.session)
+    known = turn.offset - turn.reply_offset - offset
+    if known >= 0:
+        write(step, text.encode()[known:].decode() if known else text)
+
+
+def reply_so_far(step: Transition) -> str:
+    turn = running(step.session)
+    return turn.text[turn.reply_offset :].decode()
+
+
+def finish_reply(step: Transition, outcome: Outcome) -> None:
+    """Write the rest of the reply whose Outcome was just recorded."""
+    turn = running(step.session)
+    if outcome.calls or outcome.hint or turn.steering:
+        write_reply(step, 0, outcome.text + PARAGRAPH if outcome.text else "")
+        return
+    # The final reply is in the log already, so its last chunk points there instead of repeating it.
+    start = turn.offset - turn.reply_offset
+    if (size := byte_length(outcome.text) - start) > 0:
+        step.emit(Chunked(turn.number, turn.chunks + 1, turn.offset, size, "", start))
+
+
+def abandon_reply(step: Transition) -> None:
+    """Take back an Attempt's text, which readers may have seen as deltas even if none of it became durable."""
+    turn = running(step.session)
+    earlier = turn.text[: turn.reply_offset].decode()
+    step.emit(TextReset(turn.number))
+    write(step, earlier)
