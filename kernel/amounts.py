@@ -3,16 +3,21 @@
 from typing import Literal
 
 from agentruntime.contract import BudgetLimits
-from agentruntime.messages import Stored
+from agentruntime.messages import Stored, StoredValue
 
 Metric = Literal["tokens", "nanodollars", "steps", "milliseconds"]
 CUMULATIVE: tuple[Metric, ...] = ("tokens", "nanodollars", "steps", "milliseconds")
 """These add up over Attempts and descendants. The one other metric, depth, is a peak."""
-PUBLIC_NAMES: dict[Metric, str] = {"tokens": "tokens", "nanodollars": "usd", "steps": "steps", "milliseconds": "seconds"}
+PUBLIC_NAMES: dict[Metric, str] = {
+    "tokens": "tokens",
+    "nanodollars": "usd",
+    "steps": "steps",
+    "milliseconds": "seconds",
+}
 DEFAULT_DEPTH = 4
 
 
-class Amount(Stored, frozen=True):
+class Amount(StoredValue, frozen=True):
     tokens: int = 0
     steps: int = 0
     milliseconds: int = 0
@@ -38,7 +43,7 @@ class Amount(Stored, frozen=True):
 NOTHING = Amount()
 
 
-class Limits(Stored, frozen=True):
+class Limits(StoredValue, frozen=True):
     """None is no limit of its own."""
 
     tokens: int | None = None

@@ -43,7 +43,8 @@ def summarize(name: str, arguments: dict[str, object]) -> str:
     """A call as a person should read it. Long values are clipped one by one, so that none can hide the others."""
     share = max(MAX_SUMMARY_BYTES // max(len(arguments), 1) - 64, 48)
     shown = (
-        f"{clip(key, 48)}={clip(json.dumps(value, ensure_ascii=False), share)}" for key, value in masked(arguments).items()
+        f"{clip(key, 48)}={clip(json.dumps(value, ensure_ascii=False), share)}"
+        for key, value in masked(arguments).items()
     )
     return clip(f"{name}({', '.join(shown)})", MAX_SUMMARY_BYTES)
 

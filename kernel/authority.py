@@ -26,7 +26,9 @@ def _ruling(step: Transition, tool: str) -> tuple[PolicyDecision, list[Rules]]:
     policies, parent = step.authority.policies, step.session.parent
     if not policies:
         return "allowed", []
-    governing = [policies[name] for name in (*(parent.governors if parent else ()), step.definition.name) if name in policies]
+    governing = [
+        policies[name] for name in (*(parent.governors if parent else ()), step.definition.name) if name in policies
+    ]
     decisions = (rule.decision for policy in governing for rule in policy.rules if rule.tool_name == tool)
     return max(decisions, key=_STRICTNESS.__getitem__, default="allowed"), governing
 
@@ -37,7 +39,9 @@ def _doubted(step: Transition, operation: Operation, tool: str) -> bool:
     return (
         tool in step.authority.doubts
         or tool in session.inherited_doubts
-        or any(other is not operation and other.name == tool and other.in_doubt for other in session.operations.values())
+        or any(
+            other is not operation and other.name == tool and other.in_doubt for other in session.operations.values()
+        )
     )
 
 

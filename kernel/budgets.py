@@ -111,7 +111,9 @@ def settlement(
     if input_tokens is None or output_tokens is None:
         if not spec.metered:
             input_tokens = input_bound(definition, session, operation) // 4
-            output_tokens = min(byte_length(outcome.text) // 4 + 16 * len(outcome.calls), reserved.tokens - input_tokens)
+            output_tokens = min(
+                byte_length(outcome.text) // 4 + 16 * len(outcome.calls), reserved.tokens - input_tokens
+            )
         elif outcome.disposition == "failed_definite":
             input_tokens = output_tokens = 0
         else:

@@ -40,7 +40,9 @@ def _check_admissible(definition: Definition, limits: Limits) -> None:
     if missing := turns.unsupported(definition):
         raise InvalidInput(f"{definition.name} needs what its runtime does not support: {', '.join(missing)}")
     if limits.nanodollars is not None and definition.unpriced:
-        raise InvalidInput(f"a budget in usd needs a price, and {definition.unpriced} has none: give the model a price=")
+        raise InvalidInput(
+            f"a budget in usd needs a price, and {definition.unpriced} has none: give the model a price="
+        )
 
 
 def _ceiling(definition: Definition) -> Limits:
@@ -89,7 +91,9 @@ def _spawn(step: Transition, command: c.Spawn) -> None:
     revision = step.revisions[command.revision]
     definition = revision.definition
     limits, workflow = command.limits & definition.limits, definition.kind == "workflow"
-    step.emit(r.Created(command.tenant, command.principal, revision.agent, revision.key, workflow, limits, command.parent))
+    step.emit(
+        r.Created(command.tenant, command.principal, revision.agent, revision.key, workflow, limits, command.parent)
+    )
     turn = turns.admit(step, r.InputAdmitted((command.text,), command.context_json))
     step.emit(r.StatusChanged("closing"))
     try:

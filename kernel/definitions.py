@@ -8,12 +8,12 @@ from msgspec import Struct
 
 from agentruntime.contract import PolicyRule, Target, Verb
 from agentruntime.kernel.amounts import UNLIMITED, Limits
-from agentruntime.messages import Stored
+from agentruntime.messages import StoredValue
 
 Effect = Literal["none", "idempotent", "reconcilable", "once"]
 
 
-class Contract(Stored, frozen=True):
+class Contract(StoredValue, frozen=True):
     """What the executor promises about an Attempt whose outcome is lost. Each Attempt records its own."""
 
     effect: Effect

@@ -13,7 +13,9 @@ from agentruntime.text import byte_length, clip
 FRAMING_BYTES = 16
 IMAGE_BYTES = 8192
 """What an image counts as, whatever its size: providers scale images down to fewer tokens than this."""
-UNKNOWN_RESULT = "The Turn ended while this call was under way. Whether it took effect is unknown: do not assume either."
+UNKNOWN_RESULT = (
+    "The Turn ended while this call was under way. Whether it took effect is unknown: do not assume either."
+)
 SUMMARY_HEADING = "Summary of the earlier conversation:\n"
 CLIP_MARK = "\n[clipped to fit the context window]"
 

@@ -190,11 +190,11 @@ def abandon(step: Transition, operation: Operation) -> None:
                 step.flag(operation)
             return
         step.stops.append((record.worker, attempt.number))
-        text = streams.reply_so_far(step) if isinstance(operation.act, ModelCall) else ""
-        stopped = Outcome("unknown", text, evidence="its Turn ended", interrupted=bool(text))
+        stopped = Outcome("unknown", STOPPED, evidence="its Turn ended")
+        if isinstance(operation.act, ModelCall):
+            stopped.text = streams.reply_so_far(step)
+            stopped.interrupted = bool(stopped.text)
         outcomes.report(step, operation, attempt, stopped)
-        if operation.result is None:
-            outcomes.conclude(step, operation, "cancelled_definite", STOPPED, "its Turn ended")
     elif not operation.unaccounted():
         outcomes.conclude(step, operation, "cancelled_definite", NOT_RUN, "its Turn ended")
     elif operation.held == "budget":

@@ -100,7 +100,7 @@ def report(step: Transition, operation: Operation, attempt: Attempt, outcome: Ou
     elif isinstance(operation.act, ModelCall):
         if outcome.disposition == "succeeded":
             streams.finish_reply(step, outcome)
-        elif outcome.disposition == "unknown" and not outcome.interrupted:
+        elif outcome.disposition == "unknown" and outcome.hint == "retry":
             streams.abandon_reply(step)
     elif outcome.hint == "stalled":
         step.emit(Held(operation.turn, operation.number, "stalled", outcome.text))
@@ -117,9 +117,11 @@ def _is_news(attempt: Attempt, outcome: Outcome) -> bool:
 
 
 def _is_final(operation: Operation, attempt: Attempt, outcome: Outcome) -> bool:
-    if outcome.disposition == "succeeded" or attempt.record.child or outcome.interrupted:
+    if outcome.disposition == "succeeded" or attempt.record.child:
         return True
-    if outcome.disposition != "failed_definite" or outcome.hint in ("retry", "stalled"):
+    if not attempt.record.contract.consequential:
+        return outcome.disposition != "cancelled_definite" and outcome.hint not in ("retry", "stalled")
+    if outcome.disposition != "failed_definite":
         return False
     if attempt.record.reconciles:
         return outcome.ended
@@ -127,7 +129,6 @@ def _is_final(operation: Operation, attempt: Attempt, outcome: Outcome) -> bool:
     return all(
         other is attempt or other.record.reconciles or other.disposition not in (None, "unknown")
         for other in operation.attempts
-        if other.record.contract.consequential
     )
 
 

@@ -132,7 +132,9 @@ def _follow(step: Transition, turn: Turn, run: RunStep, results: list[Operation]
         end(step, turn, "failed", Failure("invalid_input", problem, False))
         return
     if not isinstance(run, Complete):
-        trigger: Trigger = run.trigger if isinstance(run, AwaitAct) else "any" if isinstance(run, AwaitEvent) else "yield"
+        trigger: Trigger = (
+            run.trigger if isinstance(run, AwaitAct) else "any" if isinstance(run, AwaitEvent) else "yield"
+        )
         step.emit(r.Suspended(trigger, run.checkpoint, run.change))
     elif run.change:
         step.emit(r.Suspended("yield", (), run.change))

@@ -1,4 +1,4 @@
-"""The second runtime. A workflow's code is the user's, so a worker runs it, and the RunStep comes back as an Outcome."""
+"""The second runtime. A workflow's code is the user's, so a worker runs it: its RunStep comes back in an Outcome."""
 
 from agentruntime.contract import Failure
 from agentruntime.kernel.definitions import Definition
@@ -23,6 +23,8 @@ class WorkflowRuntime:
             assert outcome is not None
             return outcome.step or Fault(Failure("internal", clip(outcome.text, 1024), False))
         if len(turn.journal) > MAX_JOURNAL_BYTES:
-            message = f"the Turn's journal is over {MAX_JOURNAL_BYTES >> 20} MiB: split the work among Turns or children"
+            message = (
+                f"the Turn's journal is over {MAX_JOURNAL_BYTES >> 20} MiB: split the work among Turns or children"
+            )
             return Fault(Failure("conflict", message, False))
         return _RUN

@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import IntFlag
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from agentruntime.errors import NotFound, RequestError
 from agentruntime.kernel import attention, turns
@@ -87,7 +87,7 @@ class Proposal(Generic[Token]):
 class Poisoned(Exception):
     """The kernel itself failed on a command. The writer has let go of its state and of that command."""
 
-    def __init__(self, letter: Letter[object] | None) -> None:
+    def __init__(self, letter: Letter[Any] | None) -> None:
         self.letter = letter
 
 
@@ -127,6 +127,8 @@ class Writer(Generic[Token]):
         session = self.session
         assert session is not None
         after, events = session.head, session.events
+        # A new Session's first commit starts nothing, so that only its own existence can make that commit fail.
+        worker = worker if after else 0
         step = Transition(session, self.revisions, self.authority, max(now, session.updated_at), self.epoch, worker)
         proposal: Proposal[Token] = Proposal(step)
         receipt, subject, delivered, letter, advanced = None, 0, [], None, False
@@ -153,7 +155,9 @@ class Writer(Generic[Token]):
                     marks |= _MARKS.get(type(record), 0)
                 body = r.encode(r.Commit(after, events, step.now, step.records)) if step.records else b""
                 due = _due_if_lost(step)
-                proposal.append = Append(session, self.epoch, after, body, marks, due, receipt, subject, delivered, step)
+                proposal.append = Append(
+                    session, self.epoch, after, body, marks, due, receipt, subject, delivered, step
+                )
                 if session.positions == 1 and marks & 1:
                     proposal.append.title = _title(step.records)
         except Exception as error:
@@ -162,7 +166,7 @@ class Writer(Generic[Token]):
         return proposal
 
     def confirm(self, proposal: Proposal[Token]) -> list[tuple[Token, c.Reply]]:
-        """The commit is durable. Gives the replies that are ready; the rest of what may go out is on `proposal.step`."""
+        """The commit is durable. Gives the replies that are ready. The other actions are on `proposal.step`."""
         step = proposal.step
         self.due, self.starved = step.due, step.starved
         if proposal.append:

@@ -31,7 +31,7 @@ from agentruntime.contract import (
 
 Principal = Annotated[str, Meta(min_length=1, max_length=128, pattern=r"^[A-Za-z0-9._@+:|-]+$")]
 Need = Literal["approval", "unknown", "budget", "stalled"]
-"""What a person must do: decide an Approval, settle an unknown outcome, raise a budget, or restore a workflow's code."""
+"""What a person must do: decide an Approval, settle an unknown, raise a budget, or restore a workflow's code."""
 Stage = Literal["pending", "awaiting_grant", "authorized", "attempt_recorded", "dispatched", "resolved", "unknown"]
 Disposition = Literal["succeeded", "failed_definite", "denied", "cancelled_definite", "unknown"]
 

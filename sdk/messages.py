@@ -13,6 +13,10 @@ class Stored(Struct, array_like=True, omit_defaults=True, gc=False):
     """Plain data that is encoded by position, and that never refers back to what holds it."""
 
 
+class StoredValue(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
+    """The same, but immutable."""
+
+
 @dataclass(frozen=True)
 class ToolRequest:
     """What a `FunctionModel` returns to call a tool."""
