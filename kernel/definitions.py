@@ -63,6 +63,8 @@ class ModelSpec(Spec, frozen=True):
     """Nanodollars for an input token and for an output token."""
     metered: bool = True
     """A provider bills for it, so a missing usage report leaves the cost uncertain."""
+    portable: bool = False
+    """Its reference says all there is to know, so it can be used after the app has dropped it."""
 
 
 class Definition(Spec, frozen=True):

@@ -1,0 +1,46 @@
+"""Telling the app's `on_event` of each thing that needs a person, at least once."""
+
+import asyncio
+from contextlib import suppress
+
+from agentruntime.app import App
+from agentruntime.errors import Unavailable
+from agentruntime.executors.place import Place, Places, report
+from agentruntime.kernel.attention import Matter
+from agentruntime.kernel.matter_views import inbox_item
+from agentruntime.store.database import now_ms
+from agentruntime.store.matters import Matters
+
+POLL_SECONDS = 1
+CALL_SECONDS = 20
+RETRY_MS = 30_000
+BATCH = 64
+
+
+class Notifier:
+    def __init__(self, app: App, matters: Matters, places: Places) -> None:
+        self._on_event, self._matters, self._places = app.on_event, matters, places
+
+    async def run(self) -> None:
+        """With no `on_event`, what is due is only struck off, so that adding one later does not replay the past."""
+        while True:
+            due: list[Matter] = []
+            with suppress(Unavailable):
+                retry_at = now_ms() + RETRY_MS
+                due = await self._matters.take_notifications(retry_at, BATCH)
+                await asyncio.gather(*(self._tell(matter, retry_at) for matter in due))
+            if len(due) < BATCH:
+                await asyncio.sleep(POLL_SECONDS if self._on_event else 30)
+
+    async def _tell(self, matter: Matter, retry_at: int) -> None:
+        async def call(place: Place) -> None:
+            if self._on_event:
+                await place.call(self._on_event, inbox_item(matter))
+
+        try:
+            async with asyncio.timeout(CALL_SECONDS):
+                await self._places.run(call)
+        except Exception as error:
+            report("on_event", error)
+            return
+        await self._matters.notified(matter, retry_at)

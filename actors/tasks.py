@@ -1,0 +1,117 @@
+"""Work that gets a process to itself, as a Ray task: plain tools, plain models and workflow steps."""
+
+import asyncio
+import atexit
+import resource
+import signal
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from functools import cache
+
+import msgspec
+import psutil
+import ray
+import uvloop
+
+from agentruntime.actors.claims import Claims
+from agentruntime.actors.config import ActorConfig
+from agentruntime.executors.loading import load_app
+from agentruntime.executors.place import Place
+from agentruntime.executors.program import Program
+from agentruntime.executors.workbench import Needs, Workbench
+from agentruntime.kernel import ids
+from agentruntime.kernel.definitions import Definition
+from agentruntime.kernel.jobs import Job
+from agentruntime.kernel.records import Outcome, encode
+from agentruntime.store.parts import Store
+
+DEFAULT_SHARE_OF_MEMORY = 0.25
+
+_decode_job = msgspec.msgpack.Decoder(Job).decode
+_decode_outcome = msgspec.msgpack.Decoder(Outcome).decode
+
+
+class _Process:
+    """What a Ray worker keeps from one task to the next."""
+
+    def __init__(self, config: ActorConfig) -> None:
+        self.loop = uvloop.new_event_loop()
+        program = Program(load_app(config.app_location))
+        self._store = Store(config.store, connections=1)
+        self._place = Place(program.app, ThreadPoolExecutor(1, "plain"))
+        self._workbench = Workbench(program, self._store.artifacts, self._place)
+        self._claims = Claims(self._store.ledger)
+        self._data_bytes = 0
+        self.loop.run_until_complete(self._store.open())
+        atexit.register(self._close)
+
+    def _close(self) -> None:
+        with suppress(RuntimeError):
+            self.loop.run_until_complete(self._store.close())
+            self.loop.run_until_complete(self._place.close())
+
+    async def perform(self, job: Job, needs: Needs) -> Outcome:
+        revision = await self._store.catalog.revision(job.revision)
+        assert revision is not None
+        if not self._data_bytes:
+            with suppress(Exception):  # The work itself tries again, and reports what goes wrong.
+                await self._place.enter()
+            self._data_bytes = getattr(psutil.Process().memory_info(), "data", -1)
+        if job.consequential and (refusal := await self._claims.claim(job)):
+            return refusal
+        return await self._within_limits(revision.definition, job, needs)
+
+    async def _within_limits(self, definition: Definition, job: Job, needs: Needs) -> Outcome:
+        # The kernel enforces both limits, so they hold whatever the code does, and even if its runner is gone.
+        began = time.monotonic()
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.setitimer(signal.ITIMER_REAL, job.timeout_ms / 1000)
+        try:
+            with self._memory_limit(needs):
+                outcome = await self._workbench.perform(definition, job, lambda text: None)
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+        outcome.milliseconds = int((time.monotonic() - began) * 1000)
+        return outcome
+
+    @contextmanager
+    def _memory_limit(self, needs: Needs) -> Iterator[None]:
+        before = resource.getrlimit(resource.RLIMIT_DATA)
+        # A GPU's driver maps far more than it uses.
+        if self._data_bytes > 0 and not needs.num_gpus and before[1] == resource.RLIM_INFINITY:
+            limit = self._data_bytes + (needs.memory or _default_memory()) + 64 * 2**20
+            resource.setrlimit(resource.RLIMIT_DATA, (limit, before[1]))
+        try:
+            yield
+        finally:
+            resource.setrlimit(resource.RLIMIT_DATA, before)
+
+
+@cache
+def _default_memory() -> int:
+    return int(psutil.virtual_memory().total * DEFAULT_SHARE_OF_MEMORY)
+
+
+_process = cache(_Process)
+
+
+def perform(config: ActorConfig, needs: Needs, job: bytes) -> bytes:
+    process = _process(config)
+    return encode(process.loop.run_until_complete(process.perform(_decode_job(job), needs)))
+
+
+_perform = ray.remote(max_retries=0, num_cpus=0)(lambda *arguments: perform(*arguments))
+
+
+async def run_as_task(config: ActorConfig, needs: Needs, job: Job) -> Outcome:
+    """Raises a `RayError` if the process dies. Cancelling this kills it."""
+    name = f"{needs.name} {ids.encode('sess', job.session)}"
+    options = _perform.options(name=name, num_cpus=needs.num_cpus, num_gpus=needs.num_gpus, memory=needs.memory)
+    reference = options.remote(config, needs, encode(job))
+    try:
+        return _decode_outcome(await reference)
+    except asyncio.CancelledError:
+        ray.cancel(reference, force=True)
+        raise

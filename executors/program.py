@@ -1,0 +1,228 @@
+"""An App as the runtime uses it: the definitions that it pins, and the code that those refer to."""
+
+import re
+from collections.abc import Iterable
+from datetime import timedelta
+from functools import cached_property
+from typing import Any
+
+import msgspec
+import pydantic
+
+from agentruntime.agents import Agent, AnyTool, Definable, Delegation
+from agentruntime.app import App
+from agentruntime.errors import DefinitionError
+from agentruntime.executors import prices
+from agentruntime.executors.signatures import Signature, json_schema
+from agentruntime.kernel.amounts import Limits
+from agentruntime.kernel.definitions import ApprovalSpec, Contract, Definition, ModelSpec, ToolSpec
+from agentruntime.kernel.turns import unsupported
+from agentruntime.models import FunctionModel, Model, OpenAIModel, as_model
+from agentruntime.names import checked_name
+from agentruntime.text import byte_length, clean
+from agentruntime.tools import ApprovalRule, Tool
+
+DEFAULT_CONTEXT_WINDOW = 128_000
+DEFAULT_ATTEMPTS = 3
+MAX_INSTRUCTIONS_BYTES = 256 * 1024
+MAX_DYNAMIC_INSTRUCTIONS_BYTES = 16 * 1024
+TEMPLATE_BYTES = 256
+"""What a provider's chat template may add to a request, and again for each tool."""
+DYNAMIC_INSTRUCTIONS = "(worked out for each Turn)"
+OUTPUT_INSTRUCTIONS = "\n\nYour final reply must be only JSON that fits this schema:\n"
+
+
+def milliseconds(duration: timedelta) -> int:
+    return max(round(duration.total_seconds() * 1000), 1)
+
+
+def contract_of(tool: AnyTool) -> Contract:
+    if isinstance(tool, Delegation):
+        return Contract("none")
+    attempts = tool.max_attempts or DEFAULT_ATTEMPTS
+    if tool.read_only:
+        return Contract("none", attempts)
+    if tool.idempotent_for:
+        return Contract("idempotent", attempts, milliseconds(tool.idempotent_for))
+    if tool.reconcile:
+        return Contract("reconcilable", attempts)
+    if attempts > 1 and tool.max_attempts:
+        raise DefinitionError(
+            f"the tool {tool.name} has max_attempts, but nothing makes another attempt safe: "
+            "declare it read_only or idempotent_for a while, or give it a reconciler"
+        )
+    return Contract("once")
+
+
+def _as_function(delegation: Delegation) -> Tool[..., Any]:
+    """What a model is told of a sub-agent, and what its approval rule may ask about."""
+
+    def delegate(input: str) -> None:
+        """Args:
+        input: The whole task. It sees nothing else of this conversation.
+        """
+
+    approval = delegation.approval or False
+    return Tool(delegate, name=delegation.name, description=delegation.description, approval=approval)
+
+
+def _terms(rule: ApprovalRule | None) -> ApprovalSpec | None:
+    if rule is None:
+        return None
+    return ApprovalSpec(rule.by or "", milliseconds(rule.expires), rule.verb, rule.target, rule.maximum_uses)
+
+
+def _model_spec(model: Model) -> ModelSpec:
+    price, window = prices.lookup(model)
+    return ModelSpec(
+        model.reference,
+        Contract("none", model.max_attempts),
+        milliseconds(model.timeout),
+        window or DEFAULT_CONTEXT_WINDOW,
+        model.max_output_tokens or 0,
+        (price.input * 1000, price.output * 1000) if price else None,
+        metered=not isinstance(model, FunctionModel),
+        portable=isinstance(model, OpenAIModel) and not (model.base_url or model.api_key or model.settings),
+    )
+
+
+class Program:
+    def __init__(self, app: App) -> None:
+        self.app = app
+        self.public = [each.name for each in app.agents]
+        """What callers may open. A sub-agent that the App does not list is reached only through its parent."""
+        self.declared: dict[str, Definable] = {}
+        self._signatures: dict[AnyTool, Signature] = {}
+        self._tools: dict[str, dict[str, AnyTool]] = {}
+        self._shared = {each.name: each for each in app.tools}
+        self._models: dict[tuple[str, str, str], Model] = {}
+        self._outputs: dict[str, pydantic.TypeAdapter[Any]] = {}
+        for profile in app.models:
+            checked_name(profile, "a model profile")
+        self._declare([*app.agents, *_targets(app.tools)])
+
+    def _declare(self, found: Iterable[Definable]) -> None:
+        for each in found:
+            if self.declared.setdefault(each.name, each) is not each:
+                raise DefinitionError(f"two different Agents or workflows are named {each.name}: rename one")
+            if each.name not in self._tools:
+                assert isinstance(each, Agent)
+                self._tools[each.name] = {tool.name: tool for tool in each.tools}
+                self._declare(_targets(each.tools))
+
+    def signature(self, tool: AnyTool) -> Signature:
+        if tool not in self._signatures:
+            self._signatures[tool] = Signature(_as_function(tool) if isinstance(tool, Delegation) else tool)
+        return self._signatures[tool]
+
+    def source(self, definition: Definition) -> Definable | None:
+        """The declaration that a definition was made from, as the code has it now."""
+        return self.declared.get(definition.name) if definition.code_digest else None
+
+    def tool(self, definition: Definition, name: str) -> AnyTool | None:
+        if name not in definition.tools:
+            return None
+        return (self._tools.get(definition.name, {}) if definition.code_digest else self._shared).get(name)
+
+    def model(self, definition: Definition) -> Model | None:
+        """The model that a revision pins, if the app still has it or its name is enough."""
+        spec = definition.model
+        assert spec is not None
+        key = (definition.name, definition.model_profile, spec.reference)
+        if key not in self._models:
+            source = self.source(definition)
+            own = source.model if isinstance(source, Agent) else self.app.models.get(definition.model_profile)
+            for model in (own, *self.app.models.values(), as_model(spec.reference) if spec.portable else None):
+                if model and model.reference == spec.reference:
+                    self._models[key] = model
+                    break
+        return self._models.get(key)
+
+    def output(self, agent: Agent) -> pydantic.TypeAdapter[Any]:
+        if agent.name not in self._outputs:
+            self._outputs[agent.name] = pydantic.TypeAdapter(agent.output)
+        return self._outputs[agent.name]
+
+    @cached_property
+    def definitions(self) -> dict[str, Definition]:
+        """Raises `DefinitionError` for whatever could not run."""
+        for tool in self.app.tools:
+            self.tool_spec(tool)
+        definitions = {name: self._define(each) for name, each in self.declared.items()}
+        for name, definition in definitions.items():
+            if missing := unsupported(definition):
+                raise DefinitionError(f"{name} needs what its runtime does not support: {', '.join(missing)}")
+            if definition.limits.nanodollars is not None and definition.unpriced:
+                raise DefinitionError(
+                    f"{name} has a budget in usd, and {definition.unpriced} has no known price: "
+                    "give the model price=Price(input=..., output=...)"
+                )
+        return definitions
+
+    def _define(self, source: Definable) -> Definition:
+        assert isinstance(source, Agent)
+        return self.define_agent(source, self._profile(source.model), "declared")
+
+    def _profile(self, model: Model) -> str:
+        named = (profile for profile, each in self.app.models.items() if each is model)
+        return next(named, None) or re.sub(r"[^A-Za-z0-9._-]+", ".", model.reference).strip(".")[:128]
+
+    def tool_spec(self, tool: AnyTool) -> ToolSpec:
+        signature = self.signature(tool)
+        schema = msgspec.json.encode(signature.schema).decode()
+        spec = ToolSpec(tool.name, signature.description, schema, contract_of(tool), approval=_terms(tool.approval))
+        if isinstance(tool, Tool):
+            return msgspec.structs.replace(spec, timeout_ms=milliseconds(tool.timeout))
+        limits = Limits.of(tool.target.budget.limits()) & Limits.of(tool.budget.limits() if tool.budget else None)
+        return msgspec.structs.replace(spec, agent=tool.target.name, limits=limits)
+
+    def unpriced(self, source: Definable, seen: frozenset[str] = frozenset()) -> str:
+        """A model with no price that `source` or a descendant uses, if there is one."""
+        if isinstance(source, Agent) and prices.lookup(source.model)[0] is None:
+            return source.model.reference
+        tools = source.tools if isinstance(source, Agent) else self._tools[source.name].values()
+        below = (self.unpriced(each, seen | {source.name}) for each in _targets(tools) if each.name not in seen)
+        return next(filter(None, below), "")
+
+    def define_agent(
+        self, agent: Agent, profile: str, code_digest: str = "", specs: Iterable[ToolSpec] | None = None
+    ) -> Definition:
+        """An Agent created over HTTP has no `code_digest`, and describes its tools in `specs`."""
+        tools = {spec.name: spec for spec in (map(self.tool_spec, agent.tools) if specs is None else specs)}
+        instructions = clean(agent.instructions) if isinstance(agent.instructions, str) else DYNAMIC_INSTRUCTIONS
+        if byte_length(instructions) > MAX_INSTRUCTIONS_BYTES:
+            raise DefinitionError(f"the Agent {agent.name}'s instructions are over {MAX_INSTRUCTIONS_BYTES} bytes")
+        output, prompt_bytes = "", TEMPLATE_BYTES + byte_length(instructions)
+        if agent.output not in (None, str):
+            try:
+                output = msgspec.json.encode(json_schema(self.output(agent), f"{agent.name}'s output")).decode()
+            except pydantic.PydanticUserError as error:
+                raise DefinitionError(
+                    f"{agent.name}'s output is not a type that JSON can carry: {error.message}"
+                ) from None
+            prompt_bytes += len(OUTPUT_INSTRUCTIONS) + 2 * byte_length(output)
+        prompt_bytes += sum(
+            TEMPLATE_BYTES + byte_length(t.name + t.description + t.schema_json) for t in tools.values()
+        )
+        return Definition(
+            agent.name,
+            "agent",
+            profile,
+            instructions,
+            milliseconds(agent.timeout),
+            tools,
+            _model_spec(agent.model),
+            description=clean(agent.description),
+            dynamic_instructions=callable(agent.instructions),
+            output_schema_json=output,
+            prompt_bytes=prompt_bytes + MAX_DYNAMIC_INSTRUCTIONS_BYTES * callable(agent.instructions),
+            max_steps=agent.max_steps,
+            limits=Limits.of(agent.budget.limits()),
+            fail_when_exhausted=agent.budget.on_exhausted == "fail",
+            unpriced=self.unpriced(agent),
+            code_digest=code_digest,
+        )
+
+
+def _targets(tools: Iterable[AnyTool]) -> list[Definable]:
+    return [tool.target for tool in tools if isinstance(tool, Delegation)]

@@ -1,0 +1,130 @@
+"""Doing one Job, whatever its kind. Deadlines, claims and scheduling are the caller's business."""
+
+import asyncio
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from agentruntime.executors import models, tools
+from agentruntime.executors.completion import ModelError, Provider
+from agentruntime.executors.files import Files
+from agentruntime.executors.place import Place, Places, is_async
+from agentruntime.executors.program import Program
+from agentruntime.kernel.definitions import Definition
+from agentruntime.kernel.jobs import Job, ModelWork, ToolWork
+from agentruntime.kernel.records import Outcome
+from agentruntime.models import FunctionModel, Model, OpenAIModel
+from agentruntime.tools import Tool
+
+
+class Needs(NamedTuple):
+    """What a Job asks of the scheduler."""
+
+    name: str
+    resource: str
+    """`model:REFERENCE`, `tool`, `plain tool` or `step`: each has a bound of its own."""
+    process: bool = False
+    """It may block, so it gets a process to itself."""
+    max_concurrency: int | None = None
+    num_cpus: float = 0
+    num_gpus: float = 0
+    memory: int | None = None
+
+    @property
+    def declares_resources(self) -> bool:
+        return bool(self.num_cpus or self.num_gpus or self.memory)
+
+
+def provider_for(model: Model) -> Provider:
+    from agentruntime.executors.openai import OpenAIProvider  # Most task processes never need an HTTP client.
+
+    assert isinstance(model, OpenAIModel)
+    return OpenAIProvider(model)
+
+
+class Workbench:
+    """Its own code runs on the caller's event loop, and users' code in `places`."""
+
+    def __init__(
+        self,
+        program: Program,
+        files: Files,
+        places: Places,
+        on_rate_limit: Callable[[str, float], None] = lambda resource, seconds: None,
+    ) -> None:
+        self.program, self._files, self._places, self._on_rate_limit = program, files, places, on_rate_limit
+        self._providers: dict[Model, Provider] = {}
+
+    async def close(self) -> None:
+        for provider in self._providers.values():
+            await provider.close()
+
+    def needs(self, definition: Definition, job: Job) -> Needs:
+        work = job.work
+        if isinstance(work, ModelWork):
+            model = self.program.model(definition)
+            plain = isinstance(model, FunctionModel) and not is_async(model.function)
+            reference = model.reference if model else ""
+            return Needs(reference, f"model:{reference}", plain, model.max_concurrency if model else None)
+        if isinstance(work, ToolWork):
+            tool = self.program.tool(definition, work.call.name)
+            if not isinstance(tool, Tool):
+                return Needs(work.call.name, "tool")
+            function = tool.reconcile if work.reconciles is not None and tool.reconcile else tool.function
+            if is_async(function) and not (tool.num_cpus or tool.num_gpus or tool.memory):
+                return Needs(tool.name, "tool")
+            return Needs(tool.name, "plain tool", True, None, tool.num_cpus, tool.num_gpus, tool.memory)
+        return Needs(definition.name, "step", True)
+
+    async def perform(self, definition: Definition, job: Job, on_text: models.OnText) -> Outcome:
+        """`on_text` is called on the caller's event loop."""
+        work = job.work
+        if isinstance(work, ModelWork):
+            try:
+                return await self._ask_model(definition, job, work, on_text)
+            except ModelError as error:
+                if error.rate_limited and definition.model:
+                    self._on_rate_limit(f"model:{definition.model.reference}", error.retry_after_seconds)
+                return models.failure(error)
+        assert isinstance(work, ToolWork)
+        result = await self._places.run(partial(tools.run, self.program, definition, job, work))
+        return await tools.keep(self._files, job, result) if isinstance(result, tools.Returned) else result
+
+    async def _ask_model(self, definition: Definition, job: Job, work: ModelWork, on_text: models.OnText) -> Outcome:
+        program, model = self.program, self.program.model(definition)
+        if model is None:
+            raise ModelError(
+                f"the app no longer has the model {definition.model_profile}, which this Session's revision pins: "
+                "upgrade the Session, or keep that model in App(models=...)"
+            )
+        worked_out = ""
+        if work.summary_input_bytes:
+            on_text = _ignore
+        elif definition.dynamic_instructions and not work.instructions:
+            worked_out = await self._places.run(partial(models.work_out_instructions, program.source(definition), job))
+        instructions = worked_out or work.instructions or definition.instructions
+        request = await models.request_for(definition, job, work, instructions, self._files)
+        completion = None
+        if not isinstance(model, FunctionModel):
+            if model not in self._providers:
+                self._providers[model] = provider_for(model)
+            completion = await self._providers[model].complete(request, on_text)
+        loop = asyncio.get_running_loop()
+
+        async def in_place(place: Place) -> Outcome:
+            reply = completion
+            if reply is None:
+                assert isinstance(model, FunctionModel)
+                reply = await models.call_function(model, request, partial(loop.call_soon_threadsafe, on_text), place)
+            return models.outcome_of(program, definition, job, work, reply)
+
+        if completion and not models.needs_checking(definition, completion):
+            outcome = models.outcome_of(program, definition, job, work, completion)
+        else:
+            outcome = await self._places.run(in_place)
+        outcome.instructions = worked_out
+        return outcome
+
+
+def _ignore(text: str) -> None:
+    pass
