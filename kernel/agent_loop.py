@@ -60,7 +60,7 @@ class AgentLoop:
                 progress = progress._replace(steps=progress.steps - 1, overflows=progress.overflows + 1)
                 return _compact(snapshot, turn, snapshot.history_bytes * 3 // 4, progress)
             passing = outcome.hint == "retry"
-            return Fault(Failure("unavailable" if passing else "invalid_input", clip(outcome.text, 1024), passing))
+            return Fault(Failure("unavailable" if passing else "invalid_input", outcome.complaint, passing))
         if outcome.calls:
             return AwaitAct(tuple(Request(ToolUse(call)) for call in outcome.calls), turn.checkpoint)
         if turn.steering:

@@ -55,7 +55,8 @@ def authorize(step: Transition, operation: Operation, call: Call, tool: ToolSpec
         return REFUSALS[approval.state]
     basis = " ".join(policy.digest for policy in governing) if governing else ""
     doubted = tool.contract.consequential and _doubted(step, operation, call.name)
-    grant = None
+    # A grant stays with its Operation even while it is not needed, so that its use is never counted afresh.
+    grant = operation.authorized.grant if operation.authorized else None
     if doubted or call.needs_approval or decision == "requires_approval":
         grant = _grant(step, operation, call, basis, doubted)
         if grant is None:

@@ -36,8 +36,12 @@ def for_work(account: Account, timeout_ms: int, step: bool) -> Allowance | Metri
         return "steps"
     if limits.milliseconds is None:
         return Allowance(_ONE_STEP if step else NOTHING, timeout_ms)
-    timeout_ms = min(timeout_ms, account.left("milliseconds") or 0)
-    return Allowance(Amount(0, int(step), timeout_ms), timeout_ms) if timeout_ms > 0 else "milliseconds"
+    left_ms = account.left("milliseconds") or 0
+    # A short timeout invites an unknown outcome, so it is cut only when no reservation can come back.
+    if left_ms < 1 or (left_ms < timeout_ms and account.reserved.milliseconds):
+        return "milliseconds"
+    timeout_ms = min(timeout_ms or left_ms, left_ms)
+    return Allowance(Amount(0, int(step), timeout_ms), timeout_ms)
 
 
 def input_bound(definition: Definition, session: Session, operation: Operation) -> int:
@@ -98,7 +102,7 @@ def settlement(
     reserved = attempt.record.reserved
     if attempt.record.child:
         return outcome.spent, outcome.uncertain
-    if outcome.disposition == "cancelled_definite":
+    if outcome.disposition == "cancelled_definite" or attempt.record.reconciles:
         return NOTHING, NOTHING
     # With no word from the worker, the Attempt may have run for as long as the clock and its timeout allow.
     silent = outcome.disposition == "unknown" and not outcome.milliseconds

@@ -204,8 +204,10 @@ def _proposed(session: Session, record: r.Proposed) -> None:
 
 @_rule
 def _authorized(session: Session, record: r.Authorized) -> None:
+    earlier = session.operations[record.operation].authorized
     operation = _update(session, record)
-    if grant := record.grant:
+    # A grant that is only bound to a new epoch has the count of its own use, which others may have passed since.
+    if (grant := record.grant) and not (earlier and earlier.grant == grant):
         session.grants.pop(grant.fingerprint, None)
         if grant.uses < grant.maximum_uses:
             session.grants[grant.fingerprint] = grant
@@ -223,7 +225,7 @@ def _attempt_recorded(session: Session, record: r.AttemptRecorded) -> None:
         session.has_children = True
     elif isinstance(operation.act, ModelCall):
         turn = running(session)
-        turn.reply_offset = turn.offset
+        turn.reply_offset, turn.corrected = turn.offset, False
 
 
 @_rule
@@ -275,9 +277,10 @@ def _consumed(session: Session, record: r.Consumed) -> None:
 def _remember(session: Session, operation: Operation, outcome: r.Outcome | None) -> None:
     if message := history.result_message(operation, outcome):
         history.append(session, message)
-        if outcome and outcome.input_tokens and outcome.output_tokens is not None:
+        if outcome and outcome.input_tokens and outcome.output_tokens is not None and not running(session).corrected:
             session.measured_tokens = outcome.input_tokens + outcome.output_tokens
-            session.measured_bytes = session.history_bytes
+            # The provider frames the reply only when it is sent back, so it has not counted that yet.
+            session.measured_bytes = session.history_bytes - history.FRAMING_BYTES * (1 + 4 * len(outcome.calls))
 
 
 def _journal(session: Session, turn: Turn, operation: Operation, outcome: r.Outcome) -> None:

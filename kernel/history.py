@@ -67,6 +67,8 @@ def rewrite(session: Session, messages: Iterable[Message]) -> None:
 def correct(session: Session, result: Message) -> None:
     """Put a result that came late in place of the words that said it was unknown."""
     rewrite(session, (result if message.call_id == result.call_id else message for message in session.history))
+    if session.turn:
+        session.turn.corrected = True
 
 
 def compact(session: Session, compaction: Compaction) -> None:

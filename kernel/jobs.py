@@ -23,7 +23,7 @@ class ToolWork(Stored, tag=2):
     stamp: int = 0
     """The Policy stamp that authorized it, which the claim checks again."""
     not_after: int = 0
-    """When the executor may have forgotten the first Attempt, so that this one must not start."""
+    """When the executor may have forgotten another Attempt, so that this one must not start."""
     reconciles: tuple[int, ...] | None = None
     """For a reconciler: the Attempts whose workers are not known to have ended."""
 
@@ -66,8 +66,9 @@ def job_for(
         work = ToolWork(act.call, contract, stamp)
         if attempt.record.reconciles:
             work.reconciles = tuple(each.number for each in operation.unaccounted() if not each.ended)
-        elif contract.horizon_ms and (earlier := operation.unaccounted()):
-            work.not_after = earlier[0].at + contract.horizon_ms
+        elif contract.horizon_ms:
+            # The first Attempt needs this too: it may be slow enough to start after a later one.
+            work.not_after = (operation.unaccounted() or [attempt])[0].at + contract.horizon_ms
     else:
         assert turn is not None
         context_json = turn.context_json

@@ -4,8 +4,8 @@ from msgspec.structs import replace
 
 from agentruntime.contract import ArtifactReference
 from agentruntime.extensions import Disposition
-from agentruntime.kernel import budgets, ids, streams
-from agentruntime.kernel.records import ArtifactStored, File, Held, Noted, Outcome, OutcomeRecorded
+from agentruntime.kernel import authority, budgets, ids, streams
+from agentruntime.kernel.records import ArtifactStored, File, Held, Noted, Outcome, OutcomeRecorded, Released
 from agentruntime.kernel.runtime import ModelCall, Summarize, ToolUse
 from agentruntime.kernel.state import Attempt, Operation
 from agentruntime.kernel.transition import Transition
@@ -60,6 +60,8 @@ def _record(step: Transition, operation: Operation, record: OutcomeRecorded) -> 
         return
     troubled, first = bool(operation.held) or operation.in_doubt, record.resolves and operation.result is None
     step.late |= operation.consumed or operation.detached
+    if record.resolves and operation.awaits_approval:
+        authority.resolve_approval(step, operation, "cancelled")
     step.emit(record)
     if troubled or operation.in_doubt:
         step.flag(operation)
@@ -92,16 +94,14 @@ def report(step: Transition, operation: Operation, attempt: Attempt, outcome: Ou
         record.resolves = _is_final(operation, attempt, outcome)
         if not record.resolves and first_word:
             record.retry_at = step.now + _backoff_ms(step, operation, outcome)
+    elif not operation.held and _contradicts(operation, attempt, outcome, result):
+        # This comes first, since the Outcome would otherwise retire the Operation.
+        step.emit(Held(operation.turn, operation.number, "conflict", "its Outcomes contradict each other"))
     _record(step, operation, record)
-    if result is not None:
-        if _contradicts(operation, attempt, outcome, result) and not operation.held:
-            step.emit(Held(operation.turn, operation.number, "conflict", "its Outcomes contradict each other"))
-            step.flag(operation)
-    elif isinstance(operation.act, ModelCall):
-        if outcome.disposition == "succeeded":
-            streams.finish_reply(step, outcome)
-        elif outcome.disposition == "unknown" and outcome.hint == "retry":
-            streams.abandon_reply(step)
+    if isinstance(operation.act, ModelCall):
+        streams.end_reply(step, outcome)
+    elif operation.held == "unknown" and not operation.in_doubt:
+        step.emit(Released(operation.number))
     elif outcome.hint == "stalled":
         step.emit(Held(operation.turn, operation.number, "stalled", outcome.text))
         step.flag(operation)
@@ -139,7 +139,7 @@ def _contradicts(operation: Operation, attempt: Attempt, outcome: Outcome, resul
         return result.disposition != "succeeded"
     if result.disposition != "succeeded" or attempt.record.reconciles:
         return False
-    runs = (each for each in operation.attempts if not each.record.reconciles)
+    runs = (each for each in operation.attempts if each is not attempt and not each.record.reconciles)
     return all(each.disposition in ("failed_definite", "cancelled_definite") for each in runs)
 
 

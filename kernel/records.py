@@ -15,6 +15,7 @@ from agentruntime.kernel.amounts import NOTHING, Amount, Limits
 from agentruntime.kernel.definitions import ApprovalSpec, Contract
 from agentruntime.kernel.runtime import Change, Request, RunStep, Trigger
 from agentruntime.messages import Attachment, Call, Message, Stored
+from agentruntime.text import clip
 
 
 class File(Stored):
@@ -59,6 +60,11 @@ class Outcome(Stored):
     """With `spent` and `uncertain`, a child Session's account."""
     clipped: bool = False
     """`text` is a preview, and the first attachments hold the whole result."""
+
+    @property
+    def complaint(self) -> str:
+        """What went wrong, as a Failure's message. The log could not be read back with an empty or a long one."""
+        return clip(self.text or self.evidence or "no reason was given", 1024)
 
 
 class Parent(Stored):
@@ -266,7 +272,7 @@ _HELD_KINDS = {
 
 
 class Released(Stored, tag=17):
-    """An Operation that was held for budget or for code may try again."""
+    """An Operation that was held for budget, for code or for a doubt that has gone may try again."""
 
     operation: int
 

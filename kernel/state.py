@@ -134,6 +134,8 @@ class Turn(Stored):
     """The offset at which the latest model Attempt began."""
     text: bytearray = msgspec.field(default_factory=bytearray)
     """That text, for an Agent, until its final reply is whole."""
+    corrected: bool = False
+    """The history has changed under the latest model Attempt, so its count of tokens does not measure it."""
 
 
 class Session(Stored):

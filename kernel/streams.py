@@ -27,21 +27,18 @@ def reply_so_far(step: Transition) -> str:
     return turn.text[turn.reply_offset :].decode()
 
 
-def finish_reply(step: Transition, outcome: Outcome) -> None:
-    """Write the rest of the reply whose Outcome was just recorded."""
+def end_reply(step: Transition, outcome: Outcome) -> None:
+    """Write the rest of the reply whose Outcome was just recorded, or take back the text of one that failed."""
     turn = running(step.session)
-    if outcome.calls or outcome.hint or turn.steering:
-        write_reply(step, 0, outcome.text + PARAGRAPH if outcome.text else "")
-        return
-    # The final reply is in the log already, so its last chunk points there instead of repeating it.
     start = turn.offset - turn.reply_offset
-    if (size := byte_length(outcome.text) - start) > 0:
+    if outcome.disposition != "succeeded":
+        # Readers may have seen a lost Attempt's text as deltas, even if none of it became durable.
+        if not outcome.interrupted and (start or (outcome.disposition == "unknown" and outcome.hint == "retry")):
+            earlier = turn.text[: turn.reply_offset].decode()
+            step.emit(TextReset(turn.number))
+            write(step, earlier)
+    elif outcome.calls or outcome.hint or turn.steering:
+        write_reply(step, 0, outcome.text + PARAGRAPH if outcome.text else "")
+    elif (size := byte_length(outcome.text) - start) > 0:
+        # The final reply is in the log already, so its last chunk points there instead of repeating it.
         step.emit(Chunked(turn.number, turn.chunks + 1, turn.offset, size, "", start))
-
-
-def abandon_reply(step: Transition) -> None:
-    """Take back an Attempt's text, which readers may have seen as deltas even if none of it became durable."""
-    turn = running(step.session)
-    earlier = turn.text[: turn.reply_offset].decode()
-    step.emit(TextReset(turn.number))
-    write(step, earlier)

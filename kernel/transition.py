@@ -66,5 +66,6 @@ class Transition:
         self.flagged[approval.number if approval else operation.number] = (operation, approval)
 
     def send(self, session: int, command: Command) -> None:
-        """Call this just after emitting the record that is its cause."""
-        self.mail.append(Mail(ids.derived_key(self.session.key, self.session.head, session), session, command))
+        """At any one head, a Session sends another at most one command of each kind."""
+        mail_id = ids.derived_key(self.session.key, self.session.head, session, type(command).__name__)
+        self.mail.append(Mail(mail_id, session, command))

@@ -40,10 +40,13 @@ def unsupported(definition: Definition, *wanted: str) -> list[str]:
 def advance(step: Transition) -> None:
     """Do all that can be done without waiting, and leave in `step.due` when more can be."""
     session = step.session
-    step.due, step.starved = NEVER, False
     if step.authority.cancelled:
+        # A reply that has just come in is followed first, so that each call in it gets a result.
+        if session.turn:
+            _resume(step, session.turn)
         end_all(step, "cancelled")
     while True:
+        step.due, step.starved = NEVER, False
         turn = session.turn
         if turn is None and session.queue:
             step.emit(r.TurnStarted(next(iter(session.queue))))

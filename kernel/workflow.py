@@ -5,7 +5,6 @@ from agentruntime.kernel.definitions import Definition
 from agentruntime.kernel.journal import MAX_JOURNAL_BYTES
 from agentruntime.kernel.runtime import AwaitAct, Capability, Fault, Request, RunStep, Slice
 from agentruntime.kernel.state import Operation, Session, Turn
-from agentruntime.text import clip
 
 _RUN = AwaitAct((Request(Slice()),), trigger="last")
 
@@ -21,7 +20,7 @@ class WorkflowRuntime:
         if results and isinstance(results[0].act, Slice):
             outcome = results[0].result
             assert outcome is not None
-            return outcome.step or Fault(Failure("internal", clip(outcome.text, 1024), False))
+            return outcome.step or Fault(Failure("internal", outcome.complaint, False))
         if len(turn.journal) > MAX_JOURNAL_BYTES:
             message = (
                 f"the Turn's journal is over {MAX_JOURNAL_BYTES >> 20} MiB: split the work among Turns or children"

@@ -149,7 +149,7 @@ class Writer(Generic[Token]):
                 letter = None
             if not advanced and session.head:
                 turns.advance(step)
-            if step.records or receipt or delivered:
+            if step.records or receipt or delivered or _is_behind(proposal):
                 marks = Mark.LATE.value if step.late else 0
                 for record in step.records:
                     marks |= _MARKS.get(type(record), 0)
@@ -187,9 +187,15 @@ class Writer(Generic[Token]):
             done = c.Done(step.now, summary.number, summary, text)
             replies += [(token, done) for turn, token in self.watchers if turn == summary.number]
             self.watchers = [watcher for watcher in self.watchers if watcher[0] != summary.number]
-        if self.watchers and step.session.need():
+        session = step.session
+        running = session.turn.number if session.turn else 0
+        if self.watchers and session.need():
             replies += [(token, _progress(step, turn)) for turn, token in self.watchers]
             self.watchers = []
+        elif gone := [each for each in self.watchers if each[0] != running and each[0] not in session.queue]:
+            # Their Turns ended in a commit that this writer never saw confirmed, so they must look in the store.
+            replies += [(token, c.Done(0, turn)) for turn, token in gone]
+            self.watchers = [each for each in self.watchers if each[0] == running or each[0] in session.queue]
         return replies
 
     def reject(self, proposal: Proposal[Token], duplicate: bool = False) -> list[tuple[Token, c.Reply]]:
@@ -231,6 +237,13 @@ def in_flight(session: Session) -> list[tuple[Operation, Attempt]]:
         for operation in session.operations.values()
         if (attempt := operation.open_attempt) and attempt.record.worker
     ]
+
+
+def _is_behind(proposal: Proposal[Any]) -> bool:
+    """A Report on an Attempt beyond the head is acknowledged only if the fence shows that no other writer made it."""
+    head = proposal.step.session.head
+    commands = (letter.submission.command for letter, _ in proposal.answers)
+    return any(isinstance(command, c.Report) and 0 < head < command.attempt for command in commands)
 
 
 def _due_if_lost(step: Transition) -> int | None:
