@@ -48,16 +48,17 @@ class _Inbox:
 
 
 class _Errand(asyncio.Future[Any]):
-    """The runner's handle on work in a lane. Cancelling it cancels the work."""
+    """The runner's handle on work in a lane. Cancelling it asks the work to stop, and it ends as the work does."""
 
     work: Callable[[Place], Awaitable[Any]]
     lane: "_Lane"
     task: asyncio.Task[None] | None = None
 
     def cancel(self, msg: Any | None = None) -> bool:
-        if self.lane.unstarted.pop(self, None) is None:
-            self.lane.inbox.put(_cancel, self)
-        return super().cancel(msg)
+        if self.done() or self.lane.unstarted.pop(self, None):
+            return super().cancel(msg)
+        self.lane.inbox.put(_cancel, self)
+        return True
 
 
 def _cancel(errand: _Errand) -> None:
@@ -67,8 +68,12 @@ def _cancel(errand: _Errand) -> None:
 
 def _deliver(ending: tuple[_Errand, Any, BaseException | None]) -> None:
     errand, result, error = ending
-    if not errand.done():
-        errand.set_exception(error) if error else errand.set_result(result)
+    if isinstance(error, asyncio.CancelledError):
+        asyncio.Future.cancel(errand)
+    elif error:
+        errand.set_exception(error)
+    else:
+        errand.set_result(result)
 
 
 class _Lane:
@@ -102,7 +107,7 @@ class _Lane:
             if self.unstarted.pop(errand, None):
                 errand.task = task
                 self._results.put(_deliver, (errand, await errand.work(self.place), None))
-        except Exception as error:
+        except (Exception, asyncio.CancelledError) as error:
             self._results.put(_deliver, (errand, None, error))
         finally:
             self._tasks.discard(task)

@@ -71,6 +71,7 @@ class Acknowledge(Stored, tag=4):
 
     session: int
     attempt: int
+    disposition: str
 
 
 class Stranger(Stored, tag=0):

@@ -7,7 +7,6 @@ import asyncio
 import logging
 import os
 import time
-from functools import partial
 
 import ray
 from ray.exceptions import RayError
@@ -66,6 +65,19 @@ class _Work:
         self.text.append(text)
         self.size += byte_length(text)
 
+    @property
+    def elapsed_ms(self) -> int:
+        return int((time.monotonic() - self.began) * 1000) if self.began else 0
+
+    @property
+    def overtime(self) -> str:
+        return f"it passed its timeout of {self.job.timeout_ms / 1000:g} s"
+
+    def interrupted(self, why: str) -> Outcome:
+        what = "the model call" if isinstance(self.job.work, ModelWork) else self.needs.name
+        milliseconds = min(self.elapsed_ms, self.job.timeout_ms)
+        return Outcome("unknown", f"{what} did not finish: {why}", milliseconds, evidence=why, hint="retry")
+
 
 class Runner:
     def __init__(self, config: ActorConfig, worker: int) -> None:
@@ -110,12 +122,17 @@ class Runner:
             if isinstance(order, protocol.Run):
                 self._accept(order.job, outbox)
             elif isinstance(order, protocol.Acknowledge):
-                self._unacknowledged.pop((order.session, order.attempt), None)
+                self._forget(order)
             elif isinstance(order, protocol.Stop):
                 self._stop(order)
             else:
                 self._hand_over(order, outbox)
         return await outbox.take(sequence)
+
+    @ray.method(enable_task_events=False)
+    async def live(self) -> None:
+        """Never returns, so that its caller learns at once of the runner's death."""
+        await asyncio.Event().wait()
 
     async def drain(self) -> None:
         """Return once all work is done and its Outcomes are safe, and the app's lifespan has ended."""
@@ -177,10 +194,7 @@ class Runner:
 
     def _start(self, work: _Work) -> None:
         work.task = asyncio.create_task(self._run(work))
-        work.task.add_done_callback(partial(self._ended, work))
-
-    def _ended(self, work: _Work, task: asyncio.Task[None]) -> None:
-        self._scheduler.finish(work)
+        work.task.add_done_callback(lambda _: self._scheduler.finish(work))
 
     async def _run(self, work: _Work) -> None:
         job, what = work.job, work.job.work
@@ -192,45 +206,54 @@ class Runner:
             outcome = await (self._run_as_task(work) if work.needs.process else self._run_here(work))
             if not ended:
                 outcome.ended = False
-        except (RayError, TimeoutError) as error:
-            late = isinstance(error, TimeoutError) or time.monotonic() - work.began >= job.timeout_ms / 1000
-            why = f"it passed its timeout of {job.timeout_ms / 1000:g} s" if late else "its process died"
-            outcome = await self._interrupted(work, why)
         except Exception as error:
-            outcome = await self._interrupted(work, report("the runner", error, ids.encode("sess", job.session)))
+            outcome = work.interrupted(report("the runner", error, ids.encode("sess", job.session)))
         self._finish(work, outcome)
-
-    async def _interrupted(self, work: _Work, why: str) -> Outcome:
-        job = work.job
-        if job.consequential and await self._claims.void(job.session, job.attempt):
-            return NEVER_STARTED
-        milliseconds = min(int((time.monotonic() - work.began) * 1000), job.timeout_ms) if work.began else 0
-        what = "the model call" if isinstance(job.work, ModelWork) else work.needs.name
-        return Outcome("unknown", f"{what} did not finish: {why}", milliseconds, evidence=why, hint="retry")
 
     async def _run_here(self, work: _Work) -> Outcome:
         job = work.job
         if job.consequential and (refusal := await self._claims.claim(job)):
             return refusal
         work.began = time.monotonic()
-        async with asyncio.timeout(job.timeout_ms / 1000):
+        deadline = asyncio.get_running_loop().call_later(job.timeout_ms / 1000, self._time_out, work)
+        try:
             outcome = await self._workbench.perform(work.definition, job, work.speak)
-        outcome.milliseconds = int((time.monotonic() - work.began) * 1000)
+        finally:
+            deadline.cancel()
+        outcome.milliseconds = work.elapsed_ms
         return outcome
 
+    def _time_out(self, work: _Work) -> None:
+        """Report now, since the code may not heed its cancellation. If it finishes after all, that is reported too."""
+        assert work.task is not None
+        self._finish(work, work.interrupted(work.overtime))
+        work.task.cancel()
+
     async def _run_as_task(self, work: _Work) -> Outcome:
-        work.began = time.monotonic()
+        job, work.began = work.job, time.monotonic()
         # The task ends itself at its deadline. This is for one that never starts, or whose process is frozen.
         wait_seconds = WAIT_FOR_RESOURCES_SECONDS if work.needs.declares_resources else WAIT_FOR_PROCESS_SECONDS
-        async with asyncio.timeout(work.job.timeout_ms / 1000 + wait_seconds):
-            return await run_as_task(self._config, work.needs, work.job)
+        try:
+            async with asyncio.timeout(job.timeout_ms / 1000 + wait_seconds):
+                return await run_as_task(self._config, work.needs, job)
+        except (RayError, TimeoutError):
+            if job.consequential and await self._claims.void(job.session, job.attempt):
+                return NEVER_STARTED
+            return work.interrupted(work.overtime if work.elapsed_ms >= job.timeout_ms else "its process died")
 
     def _finish(self, work: _Work, outcome: Outcome) -> None:
         job = work.job
-        if self._works.pop((job.session, job.attempt), None):
+        if self._works.pop((job.session, job.attempt), None) or job.consequential:
             news = Report(job.operation, job.attempt, outcome)
             self._unacknowledged[job.session, job.attempt] = (news, time.monotonic())
             work.outbox.put((job.session, news))
+            self._busy.set()
+
+    def _forget(self, order: protocol.Acknowledge) -> None:
+        # A late Outcome may have taken the place of the one that is acknowledged.
+        held = self._unacknowledged.get(key := (order.session, order.attempt))
+        if held and held[0].outcome.disposition == order.disposition:
+            del self._unacknowledged[key]
 
     def _stop(self, order: protocol.Stop) -> None:
         """A consequential Attempt that has started runs on: cutting it short would only make its outcome unknown."""
@@ -284,7 +307,7 @@ class Runner:
                 break
             if key in self._unacknowledged:
                 try:
-                    await self._store.ledger.post(Mail(ids.derived_key("outcome", *key), key[0], news))
+                    await self._store.ledger.post(Mail(ids.derived_key(*key, news.outcome.disposition), key[0], news))
                 except Unavailable:
                     break
-                self._unacknowledged.pop(key, None)
+                self._forget(protocol.Acknowledge(*key, news.outcome.disposition))

@@ -32,6 +32,10 @@ class Batcher(Generic[Item]):
             self.busy = True
             spawn(self._drain())
 
+    def clear(self) -> None:
+        """Drop what has gathered."""
+        self._items = []
+
     async def _drain(self) -> None:
         try:
             while self._items:

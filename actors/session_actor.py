@@ -1,0 +1,110 @@
+"""The Ray actor that is the single writer of the Sessions placed on it."""
+
+import asyncio
+import logging
+import os
+from functools import partial
+
+import ray
+
+from agentruntime.actors import protocol
+from agentruntime.actors.config import ActorConfig
+from agentruntime.actors.leaseholder import Lease, settle_heap, vital
+from agentruntime.actors.link import Outbox, Outboxes
+from agentruntime.actors.residence import Residence
+from agentruntime.kernel import ids
+from agentruntime.kernel.commands import Reply
+from agentruntime.store.leases import Worker
+from agentruntime.store.parts import Store
+
+TICK_SECONDS = 0.25
+MAX_WAITING_NOTICES = 100_000
+
+log = logging.getLogger(__name__)
+
+
+def _answer(outbox: Outbox[tuple[int, Reply]], number: int, reply: Reply) -> None:
+    outbox.put((number, reply))
+
+
+class SessionActor:
+    def __init__(self, config: ActorConfig, worker: int, seats: int | None) -> None:
+        self._config, self._worker, self._seats = config, worker, seats
+        self._replies: Outboxes[tuple[int, Reply]] = Outboxes()
+        self._notices: Outbox[protocol.Notice] = Outbox()
+        self._busy = asyncio.Event()
+
+    def __repr__(self) -> str:
+        return f"SessionActor({self._worker})"
+
+    async def start(self) -> str:
+        store = Store(self._config.store)
+        await store.open()
+        self._lease = Lease(self._config, store, self._worker, self._hear_of)
+        self._residence = Residence(
+            self._config, self._worker, self._seats, store, self._notify, self._lease.renew_soon
+        )
+        await self._lease.renew()
+        self._loops = [vital(self._lease.keep()), vital(self._tick())]
+        settle_heap()
+        return ""
+
+    @ray.method(enable_task_events=False)
+    async def exchange(self, link: str, sequence: int, submissions: bytes) -> bytes:
+        """For the actor's own pool."""
+        return await self._take(link, sequence, submissions, True)
+
+    @ray.method(enable_task_events=False)
+    async def forwarded(self, link: str, sequence: int, submissions: bytes) -> bytes:
+        """For other pools, which have found that a Session is here."""
+        return await self._take(link, sequence, submissions, False)
+
+    async def _take(self, link: str, sequence: int, submissions: bytes, from_pool: bool) -> bytes:
+        outbox = self._replies[link]
+        for number, submission in protocol.decode_submissions(submissions):
+            self._residence.submit(submission, partial(_answer, outbox, number), from_pool)
+        self._busy.set()
+        return await outbox.take(sequence)
+
+    @ray.method(enable_task_events=False)
+    async def notices(self, link: str, sequence: int, interests: bytes) -> bytes:
+        for interest in protocol.decode_interests(interests):
+            if interest.wanted:
+                self._residence.watched.add(interest.session)
+                # The pool may have missed a commit while this was on its way.
+                self._notify(protocol.Committed(interest.session))
+            else:
+                self._residence.watched.discard(interest.session)
+        return await self._notices.take(sequence)
+
+    async def sessions(self) -> list[str]:
+        """The IDs of the Sessions that it holds now."""
+        return [ids.encode("sess", key) for key in self._residence.residents]
+
+    async def drain(self) -> None:
+        """Start no more work, and return once what is under way has finished and every Session has parked."""
+        self._residence.draining = True
+        while self._residence.residents:
+            self._residence.tend()
+            await asyncio.sleep(0.05)
+
+    def _notify(self, notice: protocol.Notice) -> None:
+        if len(self._notices.items) < MAX_WAITING_NOTICES or isinstance(notice, protocol.Parked):
+            self._notices.put(notice)
+
+    def _hear_of(self, workers: list[Worker]) -> None:
+        if not workers:
+            log.warning("this actor's lease ran out, and its Sessions have gone to others")
+            os._exit(0)
+        self._residence.hear_of(workers)
+
+    async def _tick(self) -> None:
+        while True:
+            await asyncio.sleep(TICK_SECONDS)
+            self._residence.tend()
+            self._replies.tidy()
+            if not self._residence.residents:
+                self._busy.clear()
+                await self._busy.wait()
+            elif any(resident.starved for resident in self._residence.residents.values()):
+                self._lease.renew_soon()
