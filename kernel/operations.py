@@ -178,6 +178,12 @@ def abandon(step: Transition, operation: Operation) -> None:
         authority.resolve_approval(step, operation, "cancelled")
     if operation.result is not None:
         return
+    for job in step.jobs:
+        if job.attempt == (operation.open_attempt and operation.open_attempt.number):
+            # It was recorded in this very commit, so it need never be sent.
+            step.jobs.remove(job)
+            outcomes.report(step, operation, operation.attempts[-1], jobs.NEVER_STARTED)
+            break
     if attempt := operation.open_attempt:
         record = attempt.record
         if record.child:

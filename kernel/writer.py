@@ -11,6 +11,8 @@ from dataclasses import dataclass, field
 from enum import IntFlag
 from typing import Any, Generic, NamedTuple, TypeVar
 
+from msgspec.structs import replace
+
 from agentruntime.errors import NotFound, RequestError
 from agentruntime.kernel import attention, turns
 from agentruntime.kernel import commands as c
@@ -169,6 +171,9 @@ class Writer(Generic[Token]):
         """The commit is durable. Gives the replies that are ready. The other actions are on `proposal.step`."""
         step = proposal.step
         self.due, self.starved = step.due, step.starved
+        if step.consulted and self.authority.doubts:
+            # They may be settled by the next call. If they are not, the store refuses it and they are loaded again.
+            self.authority = replace(self.authority, doubts=frozenset())
         if proposal.append:
             self.tail_bytes += len(proposal.append.body)
         replies: list[tuple[Token, c.Reply]] = []
