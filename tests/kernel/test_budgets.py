@@ -128,3 +128,15 @@ def test_five_children_under_a_budget_that_fits_two():
     assert tokens(parent) == (90, 0, 234)
     assert parent.session.account.reserved == NOTHING
     assert parent.results() == ["second try", "no usage", "done", "done", "done"]
+
+
+def test_a_result_that_is_corrected_during_a_model_call_is_reserved_for_in_the_next():
+    desk = Desk(model=CAPPED)
+    desk.calls(call("pay"))
+    payment = desk.jobs[-1]
+    desk.cancel()
+    desk.admit()
+    desk.report(replace(DONE, text="x" * 5000), payment)
+    desk.says("hi")
+    desk.admit()
+    assert desk.session.account.reserved.tokens > 5000

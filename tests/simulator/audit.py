@@ -73,6 +73,8 @@ class Auditor:
                 self.operations[key, session.head] = session.operations[session.head]
         require(session == append.session, "the writer's state is not the fold of the log")
         self._check_account(session)
+        for grant in session.grants.values():
+            require(grant.uses >= len(self.grant_uses[key, grant.approval]), "a grant has regained a use")
 
     def loaded(self, session):
         require(session == self.sessions.get(session.key, Session(session.key)), "a checkpoint and its tail differ")

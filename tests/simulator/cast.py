@@ -6,7 +6,7 @@ from agentruntime.kernel.amounts import UNLIMITED, Limits
 from agentruntime.kernel.definitions import ApprovalSpec, Contract, Definition, ModelSpec, Revision, ToolSpec
 from tests.simulator.clock import FAR_MS
 
-HORIZON_MS = 6000
+HORIZON_MS = 2500
 PROMPT_TOKENS = 20
 TOOLS = {
     tool.name: tool

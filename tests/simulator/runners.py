@@ -69,14 +69,17 @@ class Runners:
             self._start(run)
 
     def _survives(self, run):
-        runner = run.runner
-        if runner.reachable and self.clock.fault(1.5 if run.job.consequential else 0.3):
-            runner.reachable, runner.alive = False, self.clock.chance(0.5)
+        if self.clock.fault(1.5 if run.job.consequential else 0.3):
+            self._lose(run.runner, alive=self.clock.chance(0.5))
+        return run.runner.alive
+
+    def _lose(self, runner, alive):
+        if runner.reachable:
+            runner.reachable, runner.alive = False, alive
             self.world.note("runner", runner.number, "is cut off" if runner.alive else "dies")
             self.current = Runner(runner.number + 1)
             for each in runner.runs.values():
                 self.clock.soon(*each.adopter)
-        return runner.alive
 
     def _claim(self, run):
         if not self._survives(run):
@@ -86,13 +89,17 @@ class Runners:
             return
         self.world.auditor.claimed(run.job)
         self.claimed[run.job.session, run.job.attempt] = run
-        self.clock.soon(self._start, run)
+        # A worker that stalls between its claim and its start is the hardest case, so it is a common one.
+        stalls = self.clock.fault(4)
+        if stalls and self.clock.chance(0.5):
+            self._lose(run.runner, alive=True)
+        self.clock.after(self.clock.between(0, 8000 if stalls else 20), self._start, run)
 
     def _start(self, run):
         job, work, clock = run.job, run.job.work, self.clock
         if not self._survives(run):
             return
-        if job.consequential and (run.stopped or 0 < work.not_after <= clock.now):
+        if job.consequential and (run.stopped or 0 < work.not_after <= clock.now or clock.fault()):
             self._report(run, NEVER_STARTED)
             return
         if clock.chance(0.2):
