@@ -143,7 +143,7 @@ def outcome_of(program: Program, definition: Definition, job: Job, work: ModelWo
         call.id = ids.call_id(job.session, job.attempt, index)
         tools.check(program, definition, call)
     if definition.output_schema_json and not calls and not work.summary_input_bytes:
-        outcome.evidence = _output_problem(program, definition, message.text)
+        outcome.evidence = output_problem(program, definition, message.text)
         outcome.hint = "invalid_output" if outcome.evidence else ""
     return outcome
 
@@ -153,7 +153,7 @@ def unfenced(text: str) -> str:
     return fenced[1] if (fenced := _FENCE.fullmatch(text)) else text
 
 
-def _output_problem(program: Program, definition: Definition, text: str) -> str:
+def output_problem(program: Program, definition: Definition, text: str) -> str:
     agent = program.source(definition)
     try:
         if isinstance(agent, Agent) and agent.output is not None:

@@ -9,18 +9,22 @@ from typing import Any
 import msgspec
 import pydantic
 
-from agentruntime.agents import Agent, AnyTool, Definable, Delegation
+from agentruntime.agents import Agent, AnyTool, Definable, Delegation, checked_tools
 from agentruntime.app import App
-from agentruntime.errors import DefinitionError
+from agentruntime.errors import DefinitionError, WorkflowError
 from agentruntime.executors import prices
+from agentruntime.executors.discovery import Survey
+from agentruntime.executors.shapes import Adapter, Shape, input_text, result_adapter, signal_types
 from agentruntime.executors.signatures import Signature, json_schema
 from agentruntime.kernel.amounts import Limits
 from agentruntime.kernel.definitions import ApprovalSpec, Contract, Definition, ModelSpec, ToolSpec
 from agentruntime.kernel.turns import unsupported
 from agentruntime.models import FunctionModel, Model, OpenAIModel, as_model
 from agentruntime.names import checked_name
+from agentruntime.schedules import Schedule
 from agentruntime.text import byte_length, clean
 from agentruntime.tools import ApprovalRule, Tool
+from agentruntime.workflows import Workflow
 
 DEFAULT_CONTEXT_WINDOW = 128_000
 DEFAULT_ATTEMPTS = 3
@@ -29,6 +33,7 @@ MAX_DYNAMIC_INSTRUCTIONS_BYTES = 16 * 1024
 TEMPLATE_BYTES = 256
 """What a provider's chat template may add to a request, and again for each tool."""
 DYNAMIC_INSTRUCTIONS = "(worked out for each Turn)"
+WORKFLOW_INSTRUCTIONS = "(a workflow)"
 OUTPUT_INSTRUCTIONS = "\n\nYour final reply must be only JSON that fits this schema:\n"
 
 
@@ -89,7 +94,7 @@ def _model_spec(model: Model) -> ModelSpec:
 class Program:
     def __init__(self, app: App) -> None:
         self.app = app
-        self.public = [each.name for each in app.agents]
+        self.public = [each.name for each in (*app.agents, *app.workflows)]
         """What callers may open. A sub-agent that the App does not list is reached only through its parent."""
         self.declared: dict[str, Definable] = {}
         self._signatures: dict[AnyTool, Signature] = {}
@@ -97,18 +102,57 @@ class Program:
         self._shared = {each.name: each for each in app.tools}
         self._models: dict[tuple[str, str, str], Model] = {}
         self._outputs: dict[str, pydantic.TypeAdapter[Any]] = {}
+        self._digests: dict[str, str] = {}
+        self._shapes: dict[tuple[str, bool], Shape] = {}
+        self._returns: dict[AnyTool, Adapter | None] = {}
         for profile in app.models:
             checked_name(profile, "a model profile")
-        self._declare([*app.agents, *_targets(app.tools)])
+        self._declare([*app.agents, *app.workflows, *(each.target for each in app.schedules), *_targets(app.tools)])
 
     def _declare(self, found: Iterable[Definable]) -> None:
         for each in found:
             if self.declared.setdefault(each.name, each) is not each:
                 raise DefinitionError(f"two different Agents or workflows are named {each.name}: rename one")
             if each.name not in self._tools:
-                assert isinstance(each, Agent)
-                self._tools[each.name] = {tool.name: tool for tool in each.tools}
-                self._declare(_targets(each.tools))
+                tools = each.tools if isinstance(each, Agent) else self._survey(each)
+                self._tools[each.name] = {tool.name: tool for tool in tools}
+                self._declare(_targets(tools))
+
+    def _survey(self, workflow: Definable) -> list[AnyTool]:
+        assert isinstance(workflow, Workflow)
+        survey = Survey(workflow)
+        self._digests[workflow.name] = survey.digest
+        # An Agent that is named both bare and as a tool of the same name is governed by that tool's terms.
+        tools = [each for each in survey.found if not isinstance(each, Definable)]
+        offered = {(each.name, each.target) for each in tools if isinstance(each, Delegation)}
+        tools += [
+            each.as_tool() for each in survey.found if isinstance(each, Definable) and (each.name, each) not in offered
+        ]
+        return checked_tools(sorted(tools, key=lambda each: each.name), f"the workflow {workflow.name}")
+
+    def tools_of(self, source: Definable) -> dict[str, AnyTool]:
+        return self._tools[source.name]
+
+    def used(self, workflow: Workflow, used: AnyTool | Definable) -> AnyTool | None:
+        """The workflow's tool for what its code passes to `ctx`."""
+        tool = self._tools[workflow.name].get(used.name)
+        return tool if tool is used or (isinstance(tool, Delegation) and tool.target is used) else None
+
+    def code_digest(self, workflow: Workflow) -> str:
+        return self._digests[workflow.name]
+
+    def shape(self, workflow: Workflow, handler: bool = False) -> Shape:
+        key = (workflow.name, handler)
+        if key not in self._shapes:
+            function = workflow.handler if handler and workflow.handler else workflow.function
+            self._shapes[key] = Shape(function, workflow.name + "'s result handler" * handler, not handler)
+        return self._shapes[key]
+
+    def returns(self, tool: AnyTool) -> Adapter | None:
+        """How to read a tool's result back, if its annotation says."""
+        if tool not in self._returns:
+            self._returns[tool] = result_adapter(self.signature(tool).hints.get("return", Any))
+        return self._returns[tool]
 
     def signature(self, tool: AnyTool) -> Signature:
         if tool not in self._signatures:
@@ -157,9 +201,48 @@ class Program:
                     f"{name} has a budget in usd, and {definition.unpriced} has no known price: "
                     "give the model price=Price(input=..., output=...)"
                 )
+        for schedule in self.app.schedules:
+            self.scheduled_input(schedule)
         return definitions
 
+    def scheduled_input(self, schedule: Schedule) -> str:
+        target = schedule.target
+        try:
+            text = input_text(schedule.input)
+            if isinstance(target, Workflow):
+                self.shape(target).arguments(text)
+        except WorkflowError as error:
+            raise DefinitionError(f"the Schedule {schedule.name} cannot start {target.name}: {error}") from None
+        needed = not isinstance(target, Workflow) or self.shape(target).needs_text
+        if needed and (schedule.input is None or not text):
+            raise DefinitionError(f"the Schedule {schedule.name} needs an input= for {target.name}")
+        return text
+
+    def _define_workflow(self, workflow: Workflow) -> Definition:
+        signal_types(workflow)
+        self.shape(workflow, handler=True)
+        needs = ["suspension", "events", f"finality:{workflow.finality_gate}"]
+        needs += ["views"] * bool(workflow.views) + ["detached"] * bool(workflow.handler)
+        return Definition(
+            workflow.name,
+            "workflow",
+            "workflow",
+            WORKFLOW_INSTRUCTIONS,
+            milliseconds(workflow.timeout),
+            {name: self.tool_spec(tool) for name, tool in self._tools[workflow.name].items()},
+            description=clean(workflow.description),
+            limits=Limits.of(workflow.budget.limits()),
+            fail_when_exhausted=workflow.budget.on_exhausted == "fail",
+            unpriced=self.unpriced(workflow),
+            needs=tuple(needs),
+            code_digest=self.code_digest(workflow),
+            step_timeout_ms=milliseconds(workflow.step_timeout),
+            typed_input=self.shape(workflow).input is not None,
+        )
+
     def _define(self, source: Definable) -> Definition:
+        if isinstance(source, Workflow):
+            return self._define_workflow(source)
         assert isinstance(source, Agent)
         return self.define_agent(source, self._profile(source.model), "declared")
 

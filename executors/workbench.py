@@ -10,8 +10,9 @@ from agentruntime.executors.completion import ModelError, Provider
 from agentruntime.executors.files import Files
 from agentruntime.executors.place import Place, Places, is_async
 from agentruntime.executors.program import Program
+from agentruntime.executors.slices import Slicer
 from agentruntime.kernel.definitions import Definition
-from agentruntime.kernel.jobs import Job, ModelWork, ToolWork
+from agentruntime.kernel.jobs import Inquiry, Job, ModelWork, SliceWork, ToolWork
 from agentruntime.kernel.records import Outcome
 from agentruntime.models import FunctionModel, Model, OpenAIModel
 from agentruntime.tools import Tool
@@ -54,8 +55,10 @@ class Workbench:
     ) -> None:
         self.program, self._files, self._places, self._on_rate_limit = program, files, places, on_rate_limit
         self._providers: dict[Model, Provider] = {}
+        self.slicer = Slicer(program, files)
 
     async def close(self) -> None:
+        self.slicer.forget()
         for provider in self._providers.values():
             await provider.close()
 
@@ -86,7 +89,10 @@ class Workbench:
                 if error.rate_limited and definition.model:
                     self._on_rate_limit(f"model:{definition.model.reference}", error.retry_after_seconds)
                 return models.failure(error)
-        assert isinstance(work, ToolWork)
+        if isinstance(work, SliceWork):
+            return await self.slicer.run(definition, job, work)
+        if isinstance(work, Inquiry):
+            return await self.slicer.answer(definition, job, work)
         result = await self._places.run(partial(tools.run, self.program, definition, job, work))
         return await tools.keep(self._files, job, result) if isinstance(result, tools.Returned) else result
 

@@ -273,7 +273,9 @@ def _upgrade(step: Transition, command: c.Upgrade) -> None:
     session, revision = step.session, step.revisions[command.revision]
     if revision.agent != session.agent:
         raise NotFound("the Session's Agent has no such revision")
-    if session.turn or any(not each.consumed for each in session.operations.values()):
+    # A stalled workflow may be waiting for just this: a revision with the tools that its new code uses.
+    stalled = any(each.held == "stalled" for each in session.operations.values())
+    if not stalled and (session.turn or any(not each.consumed for each in session.operations.values())):
         raise Conflict("only an idle Session can be upgraded")
     if revision.number < step.revisions[session.revision].number:
         raise Conflict("that revision is older than the Session's")
@@ -282,6 +284,7 @@ def _upgrade(step: Transition, command: c.Upgrade) -> None:
     _check_admissible(revision.definition, session.account.limits)
     if revision.key != session.revision:
         step.emit(r.Upgraded(revision.key))
+    _release(step, "stalled")
 
 
 @_handler

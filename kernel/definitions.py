@@ -89,6 +89,7 @@ class Definition(Spec, frozen=True):
     """What its runtime must support."""
     code_digest: str = ""
     step_timeout_ms: int = 60_000
+    typed_input: bool = False
 
 
 class Revision(Struct, frozen=True):

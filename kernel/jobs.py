@@ -1,9 +1,11 @@
 """The work that a committed Attempt hands to a runner."""
 
+from typing import Literal
+
 from agentruntime.kernel.definitions import Contract
 from agentruntime.kernel.records import Outcome
 from agentruntime.kernel.runtime import ModelCall, Summarize, ToolUse
-from agentruntime.kernel.state import Attempt, Operation, Session
+from agentruntime.kernel.state import Attempt, Operation, Session, Turn
 from agentruntime.messages import Attachment, Call, Message, Stored
 
 
@@ -36,6 +38,30 @@ class SliceWork(Stored, tag=3):
     values: dict[str, str]
     """`ctx.state` as the Turn found it."""
     journal: bytes
+    written: dict[str, str] | None = None
+    """`ctx.state` as it is stored now, if that differs."""
+    state_version: int = 0
+
+
+class Inquiry(Stored, tag=4):
+    """A question for a workflow's code, outside any Attempt: a view's value, or whether a signal or an Input fits."""
+
+    kind: Literal["view", "signal", "input"]
+    name: str = ""
+    text: str = ""
+    values: dict[str, str] = {}
+    turn: SliceWork | None = None
+    ahead: int = 0
+    """How many signals of this name the code will be given first."""
+
+
+def slice_work(session: Session, turn: Turn) -> SliceWork:
+    work = SliceWork(
+        turn.number, turn.started_at, turn.input.entry, turn.input.parts, turn.initial_values, bytes(turn.journal)
+    )
+    work.written = None if session.values == turn.initial_values else dict(session.values)
+    work.state_version = session.values_version
+    return work
 
 
 class Job(Stored):
@@ -47,7 +73,7 @@ class Job(Stored):
     revision: int
     timeout_ms: int
     context_json: str
-    work: ModelWork | ToolWork | SliceWork
+    work: ModelWork | ToolWork | SliceWork | Inquiry
 
     @property
     def consequential(self) -> bool:
@@ -77,10 +103,7 @@ def job_for(
         elif isinstance(act, Summarize):
             work = ModelWork(session.history[: act.count], max_output_tokens, "", act.input_bytes)
         else:
-            given = turn.input
-            work = SliceWork(
-                turn.number, turn.started_at, given.entry, given.parts, turn.initial_values, bytes(turn.journal)
-            )
+            work = slice_work(session, turn)
     return Job(
         session.key,
         operation.number,

@@ -27,7 +27,11 @@ class Sliced(Stored, tag=1):
     code_digest: str
     asked: tuple[Asked, ...] = ()
     ticks: int = 0
-    """How many points where it could yield the code has passed, in all slices so far."""
+    """If its time ran out, how often the code had been resumed since its last result. 0 if it could go no further."""
+    given: int = 0
+    """How many results the code had been given."""
+    state_version: int = 0
+    """The version of the state that the Turn began with."""
 
 
 class Returned(Stored, tag=2):
@@ -45,6 +49,18 @@ class Kept(Stored, tag=3):
     """Written by the kernel: the artifacts that the next `Sliced` entry's slice made, in order."""
 
     references: tuple[ArtifactReference, ...]
+
+
+class Handed(msgspec.Struct):
+    """As JSON, the Input of the Turn that handles a detached Operation's result."""
+
+    operation_id: str
+    name: str
+    disposition: Disposition
+    text: str
+    values_version: int
+    arguments_json: str = "{}"
+    whole: tuple[ArtifactReference, ...] = ()
 
 
 Entry = Sliced | Returned | Kept

@@ -73,6 +73,8 @@ class Change(Stored):
     journal: bytes = b""
     text: str = ""
     """Text for the Turn's stream."""
+    events: tuple[str, ...] = ()
+    """The kinds of Product events to note."""
 
 
 Trigger = Literal["all", "any", "last", "yield"]

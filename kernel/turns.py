@@ -19,6 +19,7 @@ from agentruntime.kernel.runtime import (
     RunStep,
     Runtime,
     Slice,
+    ToolUse,
     Trigger,
 )
 from agentruntime.kernel.state import Operation, Turn
@@ -96,6 +97,8 @@ def _hand_over(step: Transition, operation: Operation, result: r.Outcome) -> Non
         "disposition": result.disposition,
         "text": result.text,
         "values_version": operation.values_version,
+        "arguments_json": operation.act.call.arguments_json if isinstance(operation.act, ToolUse) else "{}",
+        "whole": [each.reference for each in result.attachments if result.clipped],
     }
     admit(step, r.InputAdmitted((msgspec.json.encode(handed).decode(),), operation.context_json, "result"))
 
@@ -143,6 +146,8 @@ def _follow(step: Transition, turn: Turn, run: RunStep, results: list[Operation]
         step.emit(r.Suspended("yield", (), run.change))
     if run.change:
         streams.write(step, run.change.text)
+        for name in run.change.events:
+            step.emit(r.Noted(name, turn.number))
         if run.change.compaction:
             step.emit(r.Noted("session.compacted", turn.number))
     for request in run.requests:

@@ -10,6 +10,7 @@ from agentruntime.errors import (
     AgentRuntimeError,
     Conflict,
     DefinitionError,
+    Denied,
     InvalidInput,
     NotConfigured,
     NotFound,
@@ -21,10 +22,13 @@ from agentruntime.errors import (
     TransportError,
     Unauthorized,
     Unavailable,
+    WorkflowError,
 )
 from agentruntime.messages import Artifact, Message, ToolRequest
 from agentruntime.models import FunctionModel, OpenAIModel, Price
+from agentruntime.schedules import Schedule
 from agentruntime.tools import ApprovalRule, ToolContext, tool
+from agentruntime.workflows import Context, DetachedResult, Migration, Workflow, workflow
 
 if TYPE_CHECKING:
     from agentruntime.client import AsyncClient, Bounds, Client, Reply
@@ -48,10 +52,14 @@ __all__ = [
     "Budget",
     "Client",
     "Conflict",
+    "Context",
     "DefinitionError",
+    "Denied",
+    "DetachedResult",
     "FunctionModel",
     "InvalidInput",
     "Message",
+    "Migration",
     "NotConfigured",
     "NotFound",
     "NotSucceeded",
@@ -60,6 +68,7 @@ __all__ = [
     "ProtocolError",
     "Reply",
     "RequestError",
+    "Schedule",
     "StreamGap",
     "ToolContext",
     "ToolError",
@@ -67,5 +76,8 @@ __all__ = [
     "TransportError",
     "Unauthorized",
     "Unavailable",
+    "Workflow",
+    "WorkflowError",
     "tool",
+    "workflow",
 ]

@@ -1,16 +1,28 @@
 """What `agentruntime serve` runs."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from agentruntime.agents import Agent, AnyTool, checked_tools
 from agentruntime.errors import DefinitionError
 from agentruntime.extensions import InboxItem
 from agentruntime.models import Model, as_model
+from agentruntime.schedules import Schedule
+from agentruntime.workflows import Workflow
+
+T = TypeVar("T")
+
+
+def _checked(given: Sequence[T], kind: type[T], parameter: str, what: str) -> list[T]:
+    listed = list(given)
+    for each in listed:
+        if not isinstance(each, kind):
+            raise DefinitionError(f"App({parameter}=...) lists {each!r}, which is not {what}")
+    return listed
 
 
 class App:
-    """Agents, and what they need.
+    """Agents and workflows, and what they need.
 
     `models` and `tools` are what Agents created over HTTP may name. `lifespan` is a generator or context manager
     function, plain or async, entered once in each worker process; tools get what it yields as `ctx.deps`.
@@ -21,15 +33,20 @@ class App:
         self,
         *,
         agents: Sequence[Agent] = (),
+        workflows: Sequence[Workflow] = (),
+        schedules: Sequence[Schedule] = (),
         models: Mapping[str, Model | str] | None = None,
         tools: Sequence[AnyTool] = (),
         lifespan: Callable[..., Any] | None = None,
         on_event: Callable[[InboxItem], Any] | None = None,
     ) -> None:
-        for agent in agents:
-            if not isinstance(agent, Agent):
-                raise DefinitionError(f"App(agents=...) lists {agent!r}, which is not an Agent")
-        self.agents = list(agents)
+        self.agents = _checked(agents, Agent, "agents", "an Agent")
+        self.workflows = _checked(workflows, Workflow, "workflows", "a workflow: decorate it with @workflow")
+        self.schedules = _checked(schedules, Schedule, "schedules", "a Schedule")
+        names = [each.name for each in self.schedules]
+        for name in names:
+            if names.count(name) > 1:
+                raise DefinitionError(f"two Schedules are named {name}: give one another name=")
         self.models = {profile: as_model(model) for profile, model in (models or {}).items()}
         self.tools = checked_tools(tools, "the App")
         self.lifespan = lifespan

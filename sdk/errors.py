@@ -23,6 +23,17 @@ class SetupError(AgentRuntimeError):
 class ToolError(AgentRuntimeError):
     """Raise this in a tool for a definite failure: the effect did not happen. The model reads the text."""
 
+    step = ""
+    """In a workflow, the step that failed."""
+
+
+class Denied(ToolError):
+    """In a workflow: a Policy or a person refused the call, or nobody approved it in time."""
+
+
+class WorkflowError(AgentRuntimeError):
+    """A workflow asked for something that cannot be done, or a value does not fit its type."""
+
 
 class RequestError(AgentRuntimeError):
     """The runtime refused a request. The message is safe to show: it holds no secret and no user content."""
