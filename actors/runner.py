@@ -40,6 +40,7 @@ POST_AFTER_SECONDS = 3
 WAIT_FOR_PROCESS_SECONDS = 120
 WAIT_FOR_RESOURCES_SECONDS = 3600
 """How long Ray may look for a process with the CPUs, GPUs and memory that a tool declares."""
+WAIT_TO_INQUIRE_SECONDS = 10
 MAX_RATE_LIMIT_SECONDS = 60
 
 log = logging.getLogger(__name__)
@@ -89,6 +90,7 @@ class Runner:
         self._needs: dict[tuple[int, type, str, bool], Needs] = {}
         self._pauses: dict[str, asyncio.TimerHandle] = {}
         self._busy = asyncio.Event()
+        self._inquiries = asyncio.Semaphore(os.cpu_count() or 1)
 
     def __repr__(self) -> str:
         return f"Runner({self._worker})"
@@ -133,6 +135,14 @@ class Runner:
     async def live(self) -> None:
         """Never returns, so that its caller learns at once of the runner's death."""
         await asyncio.Event().wait()
+
+    async def inquire(self, job: Job) -> Outcome:
+        """Put a question to a workflow's code. It gets a process as a step does, but is no Attempt and has no log."""
+        try:
+            async with asyncio.timeout(job.timeout_ms / 1000 + WAIT_TO_INQUIRE_SECONDS), self._inquiries:
+                return await run_as_task(self._config, Needs("inquiry", "step", True), job)
+        except (RayError, TimeoutError):
+            return Outcome("unknown", evidence=f"the workflow's code did not answer within {job.timeout_ms / 1000:g} s")
 
     async def drain(self) -> None:
         """Return once all work is done and its Outcomes are safe, and the app's lifespan has ended."""

@@ -48,6 +48,12 @@ def register(subparsers: Subparsers) -> None:
     _add_limit(settle)
     _register_tokens(subparsers)
 
+    replay = _command(
+        subparsers, "replay", "replay:run", "run the app's code against recorded Sessions, with no effects"
+    )
+    replay.add_argument("ids", nargs="+", type=str.strip, metavar="SESSION", help="a Session's ID")
+    replay.add_argument("--app", default="app.py", help="the code to check, as `serve` takes it (default: app.py)")
+
 
 def _register_sessions(subparsers: Subparsers) -> None:
     sessions = _command(subparsers, "sessions", "manage:list_sessions", "list, show, follow or cancel Sessions")

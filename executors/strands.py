@@ -133,7 +133,7 @@ class Strands:
         return results
 
     def close(self) -> None:
-        """Let go of the coroutines. Their `finally` blocks run, as Python insists, but each await in them is refused."""
+        """Let go of the coroutines. Python runs their `finally` blocks, but each await in those is refused."""
         self.failure = self.failure or GeneratorExit()
         with self.isolated():
             while self._live:

@@ -3,9 +3,14 @@
 import json
 from datetime import datetime
 
+from agentruntime.kernel import ids
 from agentruntime.kernel.amounts import Limits
 from agentruntime.kernel.commands import Admit, Close, Create
 from agentruntime.schedules import Schedule
+
+
+def session_for(schedule: Schedule, tick: datetime) -> int:
+    return ids.derived_key("schedule", schedule.name, round(tick.timestamp()))
 
 
 def start_commands(schedule: Schedule, text: str, revision: int, tick: datetime) -> tuple[Create, Admit, Close]:

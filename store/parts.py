@@ -9,6 +9,7 @@ from agentruntime.store.database import Database
 from agentruntime.store.leases import Leases
 from agentruntime.store.ledger import Ledger
 from agentruntime.store.matters import Matters
+from agentruntime.store.schedules import Schedules
 from agentruntime.store.sessions import Sessions
 from agentruntime.store.tokens import Tokens
 
@@ -30,6 +31,7 @@ class Store:
         self.sessions = Sessions(self.database, self.blobs)
         self.artifacts = Artifacts(self.database, self.blobs, self.sessions)
         self.matters = Matters(self.database)
+        self.schedules = Schedules(self.database)
         self.tokens = Tokens(self.database)
 
     async def open(self) -> None:

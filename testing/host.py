@@ -13,10 +13,9 @@ from agentruntime.errors import REQUEST_ERRORS
 from agentruntime.executors.place import Place
 from agentruntime.executors.program import Program
 from agentruntime.executors.strands import running_loop
-from agentruntime.executors.timetable import start_commands
+from agentruntime.executors.timetable import session_for, start_commands
 from agentruntime.executors.workbench import Workbench
 from agentruntime.kernel import commands as c
-from agentruntime.kernel import ids
 from agentruntime.kernel.definitions import Authority, Definition
 from agentruntime.kernel.fold import fold
 from agentruntime.kernel.jobs import NEVER_STARTED, Job
@@ -191,7 +190,7 @@ class Host:
             busy = bool(key) and self.session(key).status in ("open", "closing")
             if tick := schedule.due(last, moment(self.now), busy):
                 if tick.starts:
-                    key = ids.derived_key("schedule", schedule.name, tick.at.timestamp())
+                    key = session_for(schedule, tick.at)
                     revision = self.memory.latest[schedule.target.name].key
                     for command in start_commands(schedule, self.program.scheduled_input(schedule), revision, tick.at):
                         self.submit(key, command)

@@ -17,11 +17,13 @@ from agentruntime import (
     FunctionModel,
     NotFound,
     NotSucceeded,
+    OpenAIModel,
     ToolContext,
     ToolRequest,
     tool,
 )
 from agentruntime.testing import LocalRuntime
+from tests.support.model_server import CallTool, ModelServer
 
 
 def calling(name, **arguments):
@@ -168,3 +170,27 @@ def test_replay_says_when_an_agents_recorded_call_would_be_treated_otherwise():
 
     changed = App(agents=[Agent("support", model="openai:gpt-5", tools=[in_dollars])])
     assert "call 1 (refund) would now be refused" in runtime.replay(reply, changed).difference
+
+
+def test_dynamic_instructions_are_worked_out_once_for_each_turn_and_recorded():
+    plans = []
+
+    async def instructions(ctx):
+        plans.append(ctx.context["plan"])
+        return f"{ctx.principal} is on {plans[-1]}, lookup {len(plans)}"
+
+    with ModelServer() as server:
+        script = server.script(CallTool("refund", {"cents": 500}), "done")
+        model = OpenAIModel(script.key, base_url=server.url)
+        agent = Agent("tiered", model=model, instructions=instructions, tools=[refund])
+        with LocalRuntime(App(agents=[agent]), deps=[]) as runtime:
+            reply = runtime.ask(agent, "Refund me", context={"plan": "gold"})
+            runtime.restart()
+            assert runtime.approve(reply.approvals[0]).text == "done"
+            runtime.ask(reply, "Thanks", context={"plan": "free"})
+            assert "instructions raised TypeError" in runtime.ask(reply, "No context").explanation
+    assert [request.body["messages"][0]["content"] for request in script.requests] == [
+        "developer is on gold, lookup 1",
+        "developer is on gold, lookup 1",
+        "developer is on free, lookup 2",
+    ]
