@@ -145,7 +145,7 @@ class Dispatch:
                 if (draft := resident.draft) and draft.attempt == news.attempt:
                     offset = draft.turn_offset + draft.heard_bytes
                     if text := draft.hear(news):
-                        self._speak(protocol.Spoke(session, draft.turn, offset, text))
+                        self._speak(protocol.Spoke(session, draft.turn, draft.attempt, offset, text))
             elif isinstance(news, Started):
                 self._submit(Submission(session, news), None)
             else:

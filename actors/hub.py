@@ -66,10 +66,13 @@ class Hub:
         """With a bus, other processes' readers may want any Session."""
         return [Interest(key, True) for key in ([EVERY_SESSION] if self._bus else self._watchers)]
 
-    @contextmanager
-    def watch(self, session: int) -> Iterator[Watcher]:
+    def check_room(self) -> None:
         if self._count >= MAX_WATCHERS:
             raise Unavailable(f"this process already has {MAX_WATCHERS} open streams and waits", retry_after=1)
+
+    @contextmanager
+    def watch(self, session: int) -> Iterator[Watcher]:
+        self.check_room()
         watcher, watchers = Watcher(session), self._watchers.setdefault(session, set())
         if not watchers and not self._bus:
             self.on_interest(Interest(session, True))

@@ -4,8 +4,10 @@ import asyncio
 import gc
 import logging
 import os
+import resource
 import time
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from typing import Any
 
 from agentruntime.actors.config import ActorConfig
@@ -17,8 +19,12 @@ RENEWALS_FOR_EACH_LEASE = 5
 log = logging.getLogger(__name__)
 
 
-def settle_heap() -> None:
-    """Call once start-up is over. Collections are otherwise frequent, and each full one walks every module."""
+def prepare_process() -> None:
+    """Call once start-up is over, in each process that serves many Sessions at once."""
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    # Collections are otherwise frequent, and each full one walks every module.
     gc.freeze()
     gc.set_threshold(20_000, 20, 20)
 

@@ -81,7 +81,7 @@ class Pool:
             if not isinstance(reply, Again) or reply.why == "duplicate":
                 return reply
             give_up_at = give_up_at or time.monotonic() + FIND_WRITER_SECONDS
-            if time.monotonic() > give_up_at:
+            if time.monotonic() > give_up_at or (self.draining and not self.members):
                 raise Unavailable("no actor can take this Session now", retry_after=2)
             if pause:
                 await asyncio.sleep(pause)
@@ -121,6 +121,10 @@ class Pool:
 
     def wake(self, key: int, new_code: bool = False) -> asyncio.Task[None]:
         return self.post(Submission(key, Wake(new_code)), first_in_line=True)
+
+    def dismiss(self, key: int, writer: int) -> None:
+        """Have an erased Session's writer try a commit. It is fenced, finds the Session gone, and stops its work."""
+        self._peer(writer).submit(Submission(key, Wake(), mail=key))
 
     def _hear(self, member: Member, notices: list[protocol.Notice]) -> None:
         public = []

@@ -30,6 +30,7 @@ class Committed(Stored, tag=1):
 class Spoke(Stored, tag=2):
     session: int
     turn: int
+    attempt: int
     offset: int
     text: str
 

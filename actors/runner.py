@@ -15,7 +15,7 @@ from agentruntime.actors import protocol
 from agentruntime.actors.claims import Claims
 from agentruntime.actors.config import ActorConfig
 from agentruntime.actors.lanes import Lanes
-from agentruntime.actors.leaseholder import Lease, settle_heap, vital
+from agentruntime.actors.leaseholder import Lease, prepare_process, vital
 from agentruntime.actors.link import Outbox, Outboxes
 from agentruntime.actors.notifier import Notifier
 from agentruntime.actors.scheduler import Scheduler
@@ -114,7 +114,7 @@ class Runner:
         await self._lease.renew()
         notifier = Notifier(program.app, self._store.matters, self._lanes)
         self._loops = [vital(self._lease.keep()), vital(self._tick()), vital(notifier.run())]
-        settle_heap()
+        prepare_process()
         return ""
 
     @ray.method(enable_task_events=False)

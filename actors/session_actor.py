@@ -9,7 +9,7 @@ import ray
 
 from agentruntime.actors import protocol
 from agentruntime.actors.config import ActorConfig
-from agentruntime.actors.leaseholder import Lease, settle_heap, vital
+from agentruntime.actors.leaseholder import Lease, prepare_process, vital
 from agentruntime.actors.link import Outbox, Outboxes
 from agentruntime.actors.residence import Residence
 from agentruntime.kernel import ids
@@ -46,7 +46,7 @@ class SessionActor:
         )
         await self._lease.renew()
         self._loops = [vital(self._lease.keep()), vital(self._tick())]
-        settle_heap()
+        prepare_process()
         return ""
 
     @ray.method(enable_task_events=False)

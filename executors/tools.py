@@ -13,6 +13,7 @@ from agentruntime.errors import RequestError, ToolError
 from agentruntime.executors import files
 from agentruntime.executors.place import Place, is_cancelling, report
 from agentruntime.executors.program import Program, contract_of
+from agentruntime.executors.schemas import schema_problem
 from agentruntime.executors.signatures import Signature, explain
 from agentruntime.kernel import ids
 from agentruntime.kernel.attention import MAX_SUMMARY_BYTES, summarize
@@ -38,12 +39,15 @@ def check(program: Program, definition: Definition, call: Call) -> None:
         known = ", ".join(name for name in definition.tools if program.tool(definition, name)) or "none"
         call.problem = f"There is no tool named {call.name}. The tools are: {known}."
         return
-    signature = program.signature(tool)
+    signature, spec = program.signature(tool), definition.tools[call.name]
+    if spec.schema_version and (problem := schema_problem(spec.schema_json, call.arguments)):
+        call.problem = f"The arguments are not valid, so the call did not run. {problem}"
+        return
     try:
         values = signature.validate(call.arguments_json)
         rule = tool.approval
         call.needs_approval = rule is not None and (signature.when is None or bool(signature.when(values)))
-        if rule or definition.tools[call.name].contract.consequential or signature.has_secrets:
+        if rule or spec.contract.consequential or signature.has_secrets:
             call.summary = _summary(signature, values)
     except pydantic.ValidationError as error:
         call.problem = f"The arguments are not valid, so the call did not run. {explain(error)}"

@@ -49,6 +49,8 @@ class ToolSpec(Spec, frozen=True):
     agent: str = ""
     """Set if a call is a child Session of this Agent, with these `limits`."""
     limits: Limits = UNLIMITED
+    schema_version: str = ""
+    """For a tool described over HTTP: the version of its schema, or "none" if it takes no input."""
     closing_event: str = ""
     """A Product event that marks the end of each call."""
 

@@ -77,6 +77,10 @@ def feed(session: int, commit: r.Commit, text: bool = True) -> Iterator[tuple[in
             yield number, extensions.Reset(ids.encode("turn", session, record.turn))
 
 
+def events(session: int, commit: r.Commit, after: int = 0) -> list[contract.Event]:
+    return [item for number, item in feed(session, commit, False) if number > after and isinstance(item, contract.Event)]
+
+
 def text_file(text: str) -> r.File:
     content = text.encode()
     return r.File(TEXT, len(content), sha256(content).hexdigest(), content)

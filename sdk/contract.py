@@ -10,18 +10,18 @@ from msgspec import Meta, Struct
 
 from agentruntime.errors import FailureCode
 
-SafeName = Annotated[str, Meta(min_length=1, max_length=128, pattern=r"^[A-Za-z0-9._-]+$")]
-RequestID = Annotated[str, Meta(pattern=r"^req_[A-Za-z0-9]{16}$")]
-AgentID = Annotated[str, Meta(pattern=r"^agent_[A-Za-z0-9]{16}$")]
-RevisionID = Annotated[str, Meta(pattern=r"^arev_[A-Za-z0-9]{16}$")]
-SessionID = Annotated[str, Meta(pattern=r"^sess_[A-Za-z0-9]{16}$")]
-InputID = Annotated[str, Meta(pattern=r"^inpt_[A-Za-z0-9]{16}$")]
-TurnID = Annotated[str, Meta(pattern=r"^turn_[A-Za-z0-9]{16}$")]
-EventID = Annotated[str, Meta(pattern=r"^evt_[A-Za-z0-9]{16}$")]
-Cursor = Annotated[str, Meta(pattern=r"^cur_[A-Za-z0-9]{16}$")]
-ArtifactID = Annotated[str, Meta(pattern=r"^art_[A-Za-z0-9]{16}$")]
-ApprovalID = Annotated[str, Meta(pattern=r"^appr_[A-Za-z0-9]{16}$")]
-OperationID = Annotated[str, Meta(pattern=r"^op_[A-Za-z0-9]{16}$")]
+SafeName = Annotated[str, Meta(min_length=1, max_length=128, pattern=r"^[A-Za-z0-9._-]+$(?!\n)")]
+RequestID = Annotated[str, Meta(pattern=r"^req_[A-Za-z0-9]{16}$(?!\n)")]
+AgentID = Annotated[str, Meta(pattern=r"^agent_[A-Za-z0-9]{16}$(?!\n)")]
+RevisionID = Annotated[str, Meta(pattern=r"^arev_[A-Za-z0-9]{16}$(?!\n)")]
+SessionID = Annotated[str, Meta(pattern=r"^sess_[A-Za-z0-9]{16}$(?!\n)")]
+InputID = Annotated[str, Meta(pattern=r"^inpt_[A-Za-z0-9]{16}$(?!\n)")]
+TurnID = Annotated[str, Meta(pattern=r"^turn_[A-Za-z0-9]{16}$(?!\n)")]
+EventID = Annotated[str, Meta(pattern=r"^evt_[A-Za-z0-9]{16}$(?!\n)")]
+Cursor = Annotated[str, Meta(pattern=r"^cur_[A-Za-z0-9]{16}$(?!\n)")]
+ArtifactID = Annotated[str, Meta(pattern=r"^art_[A-Za-z0-9]{16}$(?!\n)")]
+ApprovalID = Annotated[str, Meta(pattern=r"^appr_[A-Za-z0-9]{16}$(?!\n)")]
+OperationID = Annotated[str, Meta(pattern=r"^op_[A-Za-z0-9]{16}$(?!\n)")]
 Count = Annotated[int, Meta(ge=0, le=10**15)]
 Ordinal = Annotated[int, Meta(ge=1, le=2**31 - 1)]
 Text = Annotated[str, Meta(min_length=1, max_length=65536)]
@@ -87,7 +87,7 @@ PolicyRules = Annotated[list[PolicyRule], Meta(min_length=1, max_length=64)]
 class Policy(Body, frozen=True):
     name: SafeName
     revision: Ordinal
-    digest: Annotated[str, Meta(pattern=r"^sha256:[0-9a-f]{64}$")]
+    digest: Annotated[str, Meta(pattern=r"^sha256:[0-9a-f]{64}$(?!\n)")]
     rules: PolicyRules
     created_at: datetime
 
@@ -105,7 +105,7 @@ class ArtifactReference(Body, frozen=True):
     id: ArtifactID
     media_type: Annotated[str, Meta(min_length=1, max_length=255)]
     size_bytes: Count
-    sha256: Annotated[str, Meta(pattern=r"^[0-9a-f]{64}$")]
+    sha256: Annotated[str, Meta(pattern=r"^[0-9a-f]{64}$(?!\n)")]
 
 
 class ArtifactPage(Body, frozen=True):

@@ -29,7 +29,7 @@ from agentruntime.contract import (
     TurnID,
 )
 
-Principal = Annotated[str, Meta(min_length=1, max_length=128, pattern=r"^[A-Za-z0-9._@+:|-]+$")]
+Principal = Annotated[str, Meta(min_length=1, max_length=128, pattern=r"^[A-Za-z0-9._@+:|-]+$(?!\n)")]
 Need = Literal["approval", "unknown", "budget", "stalled"]
 """What a person must do: decide an Approval, settle an unknown, raise a budget, or restore a workflow's code."""
 Stage = Literal["pending", "awaiting_grant", "authorized", "attempt_recorded", "dispatched", "resolved", "unknown"]

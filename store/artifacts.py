@@ -1,6 +1,6 @@
 """Artifacts, wherever they are kept: uploads, and the files, replies and results in a Session's log."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator
 from hashlib import sha256
 from typing import NamedTuple
 
@@ -85,7 +85,7 @@ class Artifacts:
             ArtifactReference(artifact_id, file.media_type, file.size_bytes, file.sha256), folder, file.content
         )
 
-    async def stream(self, located: Located) -> AsyncIterator[bytes]:
+    async def stream(self, located: Located) -> AsyncGenerator[bytes, None]:
         if located.content is None:
             async for piece in self._blobs.stream(located.folder, located.reference.sha256):
                 yield piece

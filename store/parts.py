@@ -18,7 +18,6 @@ from agentruntime.store.tokens import Tokens
 class StoreConfig:
     database_url: str = field(repr=False)
     blob_url: str
-    redis_url: str | None = field(default=None, repr=False)
 
 
 class Store:

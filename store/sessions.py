@@ -1,7 +1,7 @@
 """Reading Sessions and their logs, keeping their checkpoints, and erasing them."""
 
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator
 from typing import NamedTuple
 
 import msgspec
@@ -71,7 +71,7 @@ class Sessions:
 
     async def heads(self, keys: list[int]) -> dict[int, int]:
         """-1 for an erased Session."""
-        return {key: head for key, head in await self._database.run("heads", (keys,))}  # noqa: C416
+        return dict(await self._database.run("heads", (keys,)))
 
     async def page(
         self, tenant: str, principal: str, agent: str | None, status: str | None, after: int | None, limit: int
@@ -90,7 +90,7 @@ class Sessions:
 
     async def commits(
         self, key: int, head: int = 0, marks: int = 0, since: int = 0, backwards: bool = False
-    ) -> AsyncIterator[Commit]:
+    ) -> AsyncGenerator[Commit, None]:
         """The commits that end after record `head`, or before it, with any of `marks`, made at or after `since`."""
         limit = 16
         while True:
@@ -107,6 +107,11 @@ class Sessions:
         """The commit that holds a record."""
         bodies = await self.bodies(key, number - 1, 1) if number else []
         return decode_commit(bodies[0]) if bodies else None
+
+    async def end_of(self, key: int, number: int) -> int:
+        """The head of the commit that holds a record, or `END` if there is none."""
+        commit = await self.commit_of(key, number) if number < END else None
+        return commit.head if commit else END
 
     async def state(self, key: int) -> Session:
         """The committed state, without waking the Session."""
@@ -143,13 +148,13 @@ class Sessions:
         except RequestError as error:
             log.warning("could not save a checkpoint: %s", error)
 
-    async def erase(self, root: SessionRow) -> list[int]:
-        """Erase a Session and its descendants, and give their keys. If it fails part-way, doing it again finishes."""
+    async def erase(self, root: SessionRow) -> dict[int, int]:
+        """Erase the rows of a Session and its descendants. Gives their keys, each with its writer or 0."""
         async with self._database.transaction() as transaction:
             await transaction.run("lock_root", (root.key,))
-            keys = [key for (key,) in await transaction.run("entomb", {"root": root.key})]
-            await transaction.run("erase", {"keys": keys, "root": root.key})
-        return keys
+            writers: dict[int, int] = dict(await transaction.run("entomb", {"root": root.key}))
+            await transaction.run("erase", {"keys": list(writers), "root": root.key})
+        return writers
 
     async def erase_blobs(self, root: SessionRow, keys: list[int]) -> None:
         for key in keys:

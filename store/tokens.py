@@ -4,8 +4,10 @@ import secrets
 from hashlib import sha256
 from typing import NamedTuple
 
+from agentruntime.kernel.commands import Receipt
 from agentruntime.store.batching import BatchedCall
 from agentruntime.store.database import Database, new_key, now_ms
+from agentruntime.store.sessions import add_receipt
 
 
 class StoredToken(NamedTuple):
@@ -34,12 +36,20 @@ class Tokens:
         found = {row[0]: StoredToken(*row[1:]) for row in rows}
         return [found.get(each) for each in digests]
 
-    async def create(self, tenant: str, principal: str, roles: list[str], ttl_seconds: int) -> tuple[StoredToken, str]:
+    async def create(
+        self, tenant: str, principal: str, roles: list[str], ttl_seconds: int, receipt: Receipt
+    ) -> tuple[StoredToken, str]:
         secret, now = f"ar_{secrets.token_urlsafe(32)}", now_ms()
         token = StoredToken(new_key(), tenant, principal, roles, now, now + ttl_seconds * 1000)
-        await self._database.run("add_tenant", (tenant,))
-        await self._database.run("add_token", (token.key, digest(secret.encode()), *token[1:6]))
+        async with self._database.transaction() as transaction:
+            await add_receipt(transaction, receipt, token.key)
+            await transaction.run("add_tenant", (tenant,))
+            await transaction.run("add_token", (token.key, digest(secret.encode()), *token[1:6]))
         return token, secret
+
+    async def get(self, key: int) -> StoredToken:
+        [row] = await self._database.run("token", (key,))
+        return StoredToken(*row)
 
     async def page(self, tenant: str | None, after: int | None, limit: int) -> list[StoredToken]:
         rows = await self._database.run("tokens", {"tenant": tenant, "after": after, "limit": limit})

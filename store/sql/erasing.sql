@@ -4,9 +4,9 @@ select from runtime.sessions where key = %s for update
 -- name: entomb
 -- The rows stay, emptied, so that no late commit or retried request can make these Sessions again.
 update runtime.sessions
-set erased = true, epoch = epoch + 1, writer = null, due_at = null, wake_at = null, title = null
+set erased = true, epoch = epoch + 1, due_at = null, wake_at = null, title = null
 where key = any (%(root)s::bigint || array(select key from runtime.sessions where lineage[1] = %(root)s and lineage is not null))
-returning key
+returning key, coalesce(writer, 0)
 
 -- name: erase
 with log as (delete from runtime.log where session = any (%(keys)s::bigint[])),

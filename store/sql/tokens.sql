@@ -1,10 +1,13 @@
 -- name: add_token
 insert into runtime.tokens (key, digest, tenant, principal, roles, created_at, expires_at)
-values (%s, %b, %s, %s, %s::text[], %s, %s) on conflict do nothing
+values (%s, %b, %s, %s, %s::text[], %s, %s)
 
 -- name: tokens_by_digest
 select digest, key, tenant, principal, roles, created_at, expires_at, revoked_at
 from runtime.tokens where digest = any (%b::bytea[])
+
+-- name: token
+select key, tenant, principal, roles, created_at, expires_at, revoked_at from runtime.tokens where key = %s
 
 -- name: tokens
 select key, tenant, principal, roles, created_at, expires_at, revoked_at from runtime.tokens
