@@ -87,10 +87,7 @@ class Dispatch:
 
     def release(self, resident: Resident, step: Transition) -> None:
         """Send out what a commit has made durable."""
-        stopped = {attempt for _, attempt in step.stops} if step.stops else ()
         for job in step.jobs:
-            if job.attempt in stopped and not job.consequential:
-                continue
             self._track(resident, step.worker, job.operation, job.attempt, job.consequential).link.send(
                 protocol.Run(job)
             )

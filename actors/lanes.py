@@ -55,7 +55,7 @@ class _Errand(asyncio.Future[Any]):
     task: asyncio.Task[None] | None = None
 
     def cancel(self, msg: Any | None = None) -> bool:
-        if self.done() or self.lane.unstarted.pop(self, None):
+        if self.done() or self.lane.unstarted.pop(self, False):
             return super().cancel(msg)
         self.lane.inbox.put(_cancel, self)
         return True

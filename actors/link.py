@@ -20,7 +20,7 @@ from agentruntime.store.batching import spawn
 
 MAX_ITEMS_PER_CALL = 1024
 HOLD_SECONDS = 30
-"""A call returns after this long even with nothing to say, so that a caller who is gone can be told from a quiet one."""
+"""A call returns after this long even with nothing to say, to tell a caller who is gone from a quiet one."""
 
 Sent = TypeVar("Sent")
 Received = TypeVar("Received")

@@ -170,10 +170,8 @@ class Runner:
 
     def _schedule(self, work: _Work, definition: Definition) -> None:
         job, what = work.job, work.job.work
-        if isinstance(what, ToolWork):
-            kind = (job.revision, type(what), what.call.name, what.reconciles is None)
-        else:
-            kind = (job.revision, type(what), "", True)
+        tool = (what.call.name, what.reconciles is None) if isinstance(what, ToolWork) else ("", True)
+        kind = (job.revision, type(what), *tool)
         if (needs := self._needs.get(kind)) is None:
             needs = self._needs[kind] = self._workbench.needs(definition, job)
             self._define(needs)

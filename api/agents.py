@@ -28,8 +28,12 @@ def _tool(spec: ToolSpec) -> contract.ToolDefinition:
     if spec.schema_version == "none":
         return contract.ToolDefinition(spec.name, spec.description)
     if spec.schema_version.endswith("v1"):
-        return contract.ToolDefinition(spec.name, spec.description, "agent-runtime.tool-input/v1", json.loads(spec.schema_json))
-    return contract.ToolDefinition(spec.name, spec.description, "agent-runtime.tool-input/v2", json.loads(spec.schema_json))
+        return contract.ToolDefinition(
+            spec.name, spec.description, "agent-runtime.tool-input/v1", json.loads(spec.schema_json)
+        )
+    return contract.ToolDefinition(
+        spec.name, spec.description, "agent-runtime.tool-input/v2", json.loads(spec.schema_json)
+    )
 
 
 def _specification(revision: Revision) -> contract.AgentSpecification:
@@ -55,16 +59,22 @@ def _described(own: ToolSpec, given: contract.ToolDefinition) -> ToolSpec:
         schema = bodies.stored_json(given.input_schema, f"the input_schema of {given.name}")
         check_schema(given.input_schema)
     description = bodies.within(given.description, f"the description of {given.name}", 4096)
-    return replace(own, description=description, schema_json=schema, schema_version=given.input_schema_version or "none")
+    return replace(
+        own, description=description, schema_json=schema, schema_version=given.input_schema_version or "none"
+    )
 
 
 def _define(program: Program, name: str, body: contract.ReviseAgent) -> Definition:
     app = program.app
     if body.model_profile not in app.models:
-        raise InvalidInput(f"the app has no such model profile. Its App(models=...) has: {', '.join(app.models) or 'none'}")
+        raise InvalidInput(
+            f"the app has no such model profile. Its App(models=...) has: {', '.join(app.models) or 'none'}"
+        )
     offered = {tool.name: tool for tool in app.tools}
     if unknown := [each.name for each in body.tools if each.name not in offered]:
-        raise InvalidInput(f"the app has no tool named {unknown[0]}. Its App(tools=...) has: {', '.join(offered) or 'none'}")
+        raise InvalidInput(
+            f"the app has no tool named {unknown[0]}. Its App(tools=...) has: {', '.join(offered) or 'none'}"
+        )
     instructions = bodies.within(body.instructions, "the instructions", MAX_INSTRUCTIONS_BYTES)
     try:
         tools = [offered[each.name] for each in body.tools]
@@ -75,7 +85,9 @@ def _define(program: Program, name: str, body: contract.ReviseAgent) -> Definiti
         raise InvalidInput(str(error)) from None
 
 
-async def _register(call: Call, agent: int | None, definition: Definition, receipt: Receipt) -> contract.AgentSpecification:
+async def _register(
+    call: Call, agent: int | None, definition: Definition, receipt: Receipt
+) -> contract.AgentSpecification:
     catalog = call.store.catalog
     try:
         return _specification(await catalog.register(call.caller.tenant, agent, definition, receipt))
@@ -122,7 +134,9 @@ async def list_agent_revisions(
     """Newest first."""
     latest = await _latest(call, agent_id)
     found = await call.store.catalog.history(latest.tenant, latest.agent, after, limit + 1)
-    return extensions.RevisionPage(*paged([_specification(each) for each in found], limit, lambda each: str(each.revision)))
+    return extensions.RevisionPage(
+        *paged([_specification(each) for each in found], limit, lambda each: str(each.revision))
+    )
 
 
 @routes.add("GET", "/v1/agents")
@@ -132,7 +146,9 @@ async def list_agents(call: Call, after: contract.AgentID | None = None, limit: 
     own = {each.agent: each for each in (await backend.declared(tenant)).values()}
     position = ids.key_of("agent", after) if after else None
     found = await call.store.catalog.agents(tenant, backend.program.public, position, limit + 1)
-    return extensions.AgentPage(*paged([_summary(own.get(each.agent, each)) for each in found], limit, lambda each: each.id))
+    return extensions.AgentPage(
+        *paged([_summary(own.get(each.agent, each)) for each in found], limit, lambda each: each.id)
+    )
 
 
 def _summary(revision: Revision) -> extensions.AgentSummary:

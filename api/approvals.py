@@ -41,7 +41,8 @@ async def list_approvals(
     """Pending ones first, then the rest, each newest first. `session_id` takes in its descendants' too."""
     caller, root = call.caller, ids.key_of("sess", session_id) if session_id else None
     last = (await _find(call, after))[0] if after else None
-    position, found = (last.session, last.number) if last else None, []
+    position = (last.session, last.number) if last else None
+    found: list[Matter] = []
     for pending in (True,) if state else (True, False) if last is None or last.open else (False,):
         found += await call.store.matters.page(
             *caller[:3], needs=["approval"], open=pending, root=root, after=position, limit=PAGE + 1 - len(found)

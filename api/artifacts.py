@@ -31,7 +31,9 @@ async def upload_artifact(call: Call) -> contract.ArtifactReference:
     """The body is the content, from 1 byte to 8 MiB, and `Content-Type` its media type."""
     media_type = bare_media_type(call.header("content-type") or "application/octet-stream")
     if media_type in ("application/x-www-form-urlencoded", "multipart/form-data"):
-        raise InvalidInput("send the file itself with its own type, as in curl --data-binary @FILE -H 'Content-Type: text/plain'")
+        raise InvalidInput(
+            "send the file itself with its own type, as in curl --data-binary @FILE -H 'Content-Type: text/plain'"
+        )
     if not (content := await call.content(contract.MAX_ARTIFACT_BYTES)):
         raise InvalidInput("an artifact cannot be empty")
     digest, caller = sha256(content).hexdigest(), call.caller

@@ -34,7 +34,9 @@ class Backend:
         """The revisions that this process's code has, by name. Each tenant gets its own when it first needs them."""
         if tenant not in self._declared:
             definitions = self.program.definitions.items()
-            self._declared[tenant] = {name: await self.store.catalog.declare(tenant, each) for name, each in definitions}
+            self._declared[tenant] = {
+                name: await self.store.catalog.declare(tenant, each) for name, each in definitions
+            }
         return self._declared[tenant]
 
     async def latest(self, tenant: str, name: str) -> Revision | None:

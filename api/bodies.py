@@ -63,7 +63,9 @@ def stored_json(value: Any, what: str, limit_bytes: int = MAX_VALUE_BYTES) -> st
     """Any JSON value that a caller may have us keep."""
     level = [value]
     for _ in range(MAX_NESTING + 1):
-        containers = [each.values() if isinstance(each, dict) else each for each in level if isinstance(each, dict | list)]
+        containers = [
+            each.values() if isinstance(each, dict) else each for each in level if isinstance(each, dict | list)
+        ]
         level = [item for container in containers for item in container]
     if containers:
         raise InvalidInput(f"{what} is nested more than {MAX_NESTING} deep")

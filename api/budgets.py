@@ -14,7 +14,9 @@ def _meter(account: Account, metric: Metric, unit: float | None = None) -> exten
     def shown(value: int) -> float:
         return value / unit if unit else value
 
-    spent, reserved, uncertain = (getattr(each, metric) for each in (account.spent, account.reserved, account.uncertain))
+    spent, reserved, uncertain = (
+        getattr(each, metric) for each in (account.spent, account.reserved, account.uncertain)
+    )
     limit = getattr(account.limits, metric)
     return extensions.Meter(shown(spent), shown(reserved + uncertain), limit and shown(limit), shown(uncertain) or 0)
 

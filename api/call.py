@@ -66,7 +66,9 @@ class Call:
     ) -> Done | StoredReceipt:
         """Have a Session commit a command, or find that it already has. Without `as_owner`, authorize it first."""
         principal = self.caller.principal if as_owner else ""
-        reply = await self.backend.pool.submit(Submission(session, command, self.caller.tenant, principal, receipt, watch))
+        reply = await self.backend.pool.submit(
+            Submission(session, command, self.caller.tenant, principal, receipt, watch)
+        )
         if isinstance(reply, Done):
             return reply
         if not isinstance(reply, Refused):

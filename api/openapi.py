@@ -28,7 +28,7 @@ class Describer:
         self.schemas: dict[str, Any] = {}
 
     def _schema(self, kind: Any) -> Any:
-        (schema,), components = msgspec.json.schema_components([kind], _REFERENCE)
+        (schema,), components = msgspec.json.schema_components([kind], ref_template=_REFERENCE)
         self.schemas |= components
         return schema
 
@@ -40,7 +40,12 @@ class Describer:
     def describe(self, endpoint: Endpoint) -> dict[str, Any]:
         """The keyword arguments for its FastAPI route."""
         parameters = [
-            {"name": name, "in": "path", "required": True, "schema": self._schema(_PATH_TYPES.get(name, contract.SafeName))}
+            {
+                "name": name,
+                "in": "path",
+                "required": True,
+                "schema": self._schema(_PATH_TYPES.get(name, contract.SafeName)),
+            }
             for name in re.findall(r"{(\w+)}", endpoint.path)
         ]
         for name, (kind, _) in endpoint.query.items():
@@ -49,12 +54,15 @@ class Describer:
         parameters.append({"name": "X-Request-ID", "in": "header", "schema": self._schema(contract.RequestID)})
         if endpoint.method == "POST" or endpoint.path == "/v1/idempotency":
             parameters.append({"name": "Idempotency-Key", "in": "header", "schema": _KEY})
-        answers = {**endpoint.answers, "default": contract.ErrorEnvelope}
+        answers = {str(status): kind for status, kind in endpoint.answers.items()} | {"default": contract.ErrorEnvelope}
         extra: dict[str, Any] = {
             "parameters": parameters,
             "security": [{"bearerAuth": []}],
             "responses": {
-                str(status): {"description": "A failure" if status == "default" else "Done", "content": self._content(kind)}
+                status: {
+                    "description": "A failure" if status == "default" else "Done",
+                    "content": self._content(kind),
+                }
                 for status, kind in answers.items()
             },
         }

@@ -45,7 +45,9 @@ async def inspect_timeline(
     definition = await reading.definition(call.store, row)
     found = [timeline.operation(row.key, definition, story) for story in stories.values()]
     found, following = paged(found, limit, lambda each: each.id)
-    return extensions.Timeline(views.turn(row.key, summary), found, [each.id for each in found if each.detached], following)
+    return extensions.Timeline(
+        views.turn(row.key, summary), found, [each.id for each in found if each.detached], following
+    )
 
 
 async def _operation(call: Call, session: int, number: int) -> extensions.Operation:

@@ -56,7 +56,9 @@ async def get_policy(call: Call, policy_name: str, revision: str) -> contract.Po
 
 
 @routes.add("GET", "/v1/admin/policies")
-async def list_policies(call: Call, after: contract.SafeName | None = None, limit: Limit = 100) -> extensions.PolicyPage:
+async def list_policies(
+    call: Call, after: contract.SafeName | None = None, limit: Limit = 100
+) -> extensions.PolicyPage:
     """The latest revision of each, by name."""
     found = await call.store.catalog.policies(call.caller.tenant, after or "", limit + 1)
     return extensions.PolicyPage(*paged([_view(*each) for each in found], limit, lambda each: each.name))

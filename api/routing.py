@@ -11,6 +11,7 @@ import re
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, field
+from types import AsyncGeneratorType
 from typing import Annotated, Any, NamedTuple, TypeVar, get_type_hints
 from urllib.parse import parse_qsl
 
@@ -116,7 +117,7 @@ async def respond(
         report("a route", error, (request_id or b"").decode())
         status, body, extra = _refusal(RequestError("the runtime failed: its log has the cause"), request_id or b"")
     sent = [(b"x-request-id", request_id), *extra]
-    if inspect.isasyncgen(body):
+    if isinstance(body, AsyncGeneratorType):
         await send({"type": "http.response.start", "status": status, "headers": sent})
         await _stream(body, receive, send)
         return

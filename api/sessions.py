@@ -83,7 +83,9 @@ async def list_sessions(
     position = ids.key_of("sess", after) if after else None
     rows = await call.store.sessions.page(call.caller.tenant, call.caller.principal, agent, state, position, limit + 1)
     summaries = [
-        extensions.SessionSummary(ids.encode("sess", key), name, status, moment(created), moment(updated), title and title.decode())
+        extensions.SessionSummary(
+            ids.encode("sess", key), name, status, moment(created), moment(updated), title and title.decode()
+        )
         for key, name, status, created, updated, title in rows
     ]
     return extensions.SessionPage(*paged(summaries, limit, lambda each: each.id))

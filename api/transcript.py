@@ -114,4 +114,6 @@ async def list_messages(
     for number, at, record in anchors[:limit]:
         here = [_view(session, number, at, *each) for each in await transcriber.messages(record)]
         messages += here[::-1] if backwards else here
-    return extensions.MessagePage(messages, ids.encode("cur", session, anchors[limit - 1][0]) if len(anchors) > limit else None)
+    return extensions.MessagePage(
+        messages, ids.encode("cur", session, anchors[limit - 1][0]) if len(anchors) > limit else None
+    )

@@ -55,7 +55,9 @@ async def _check_artifacts(call: Call, parts: Parts, receipt: c.Receipt) -> None
         for part in parts:
             if isinstance(part, Attachment):
                 caller, reference = call.caller, part.reference
-                if (await call.store.artifacts.locate(caller.tenant, caller.principal, reference.id)).reference != reference:
+                if (
+                    await call.store.artifacts.locate(caller.tenant, caller.principal, reference.id)
+                ).reference != reference:
                     raise NotFound(NO_ARTIFACT)
     except NotFound:
         if not await call.earlier(receipt):
@@ -83,14 +85,18 @@ async def ask(call: Call, session_id: str, body: extensions.Ask, wait: Wait = 60
     if isinstance(reply, c.Done) and reply.turn:
         return _answer(session, reply)
     await call.session(session)
-    return _answer(session, await outcome(call, session, reply.subject if isinstance(reply, c.Done) else reply.number, deadline))
+    return _answer(
+        session, await outcome(call, session, reply.subject if isinstance(reply, c.Done) else reply.number, deadline)
+    )
 
 
 @routes.add("GET", "/v1/sessions/{session_id}/turns/{turn_id}/reply", answers=_ANSWERS)
 async def reply(call: Call, session_id: str, turn_id: str, wait: Wait = 60) -> Sent:
     """Wait for a Turn, as `ask` does."""
     session = (await call.session(session_id)).key
-    return _answer(session, await outcome(call, session, ids.number_in(session, "turn", turn_id), time.monotonic() + wait))
+    return _answer(
+        session, await outcome(call, session, ids.number_in(session, "turn", turn_id), time.monotonic() + wait)
+    )
 
 
 def _answer(session: int, done: c.Done) -> Sent:
@@ -110,7 +116,9 @@ async def outcome(call: Call, session: int, number: int, deadline: float) -> c.D
             done = await reading.turn(call.store, session, number)
             assert done.turn is not None
             if done.turn.output:
-                done.text = (await reading.record(call.store, session, done.turn.output, r.OutcomeRecorded))[0].outcome.text
+                done.text = (await reading.record(call.store, session, done.turn.output, r.OutcomeRecorded))[
+                    0
+                ].outcome.text
             if done.turn.completed_at or done.need or hub.closing or time.monotonic() >= deadline:
                 return done
             watcher.head, news = done.at, False
@@ -150,7 +158,9 @@ async def send_input(call: Call, session_id: str, body: contract.SendInput) -> c
 @routes.add("GET", "/v1/sessions/{session_id}/turns/{turn_id}")
 async def inspect_turn(call: Call, session_id: str, turn_id: str) -> contract.Turn:
     session = (await call.session(session_id)).key
-    return await _current(call, session, await reading.turn(call.store, session, ids.number_in(session, "turn", turn_id)))
+    return await _current(
+        call, session, await reading.turn(call.store, session, ids.number_in(session, "turn", turn_id))
+    )
 
 
 async def _command_turn(call: Call, session: int, command: c.CancelTurn | c.Steer, receipt: c.Receipt) -> contract.Turn:

@@ -8,9 +8,12 @@ from agentruntime.messages import Message
 
 
 class OfferedTool(Protocol):
-    name: str
-    description: str
-    schema_json: str
+    @property
+    def name(self) -> str: ...
+    @property
+    def description(self) -> str: ...
+    @property
+    def schema_json(self) -> str: ...
 
 
 @dataclass(slots=True)

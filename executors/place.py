@@ -22,7 +22,7 @@ def is_async(function: Callable[..., Any]) -> bool:
 
 
 def report(what: str, error: BaseException, where: str = "") -> str:
-    """Log where users' code failed, and say so. The exception's own text may hold content or secrets, so it is left out."""
+    """Log where users' code failed, and say so. The exception's text may hold secrets, so it is left out."""
     words = f"{what} raised {type(error).__name__}"
     log.error("%s%s\n%s", words, f" ({where})" if where else "", "".join(traceback.format_tb(error.__traceback__)[1:]))
     return words
@@ -35,7 +35,7 @@ def is_cancelling(error: BaseException) -> bool:
 
 
 class Place:
-    """With a `thread`, plain functions and a plain lifespan all run on it, so that they can share what is bound to one."""
+    """With a `thread`, plain functions and a plain lifespan all run on it, and can share what is bound to it."""
 
     def __init__(self, app: App, thread: Executor | None = None) -> None:
         self._app, self._thread = app, thread

@@ -104,7 +104,7 @@ class Signature:
             if not _is_context(name, self.hints):
                 # Under an alias, so that a parameter may have any name, even one that pydantic uses itself.
                 notes: dict[str, Any] = {"description": described[name]} if described.get(name) else {}
-                annotation = Annotated[self.hints.get(name, Any), pydantic.Field(alias=name, **notes)]  # type: ignore[name-defined]
+                annotation: Any = Annotated[self.hints.get(name, Any), pydantic.Field(alias=name, **notes)]
                 default = ... if parameter.default is parameter.empty else parameter.default
                 fields[f"field_{len(fields)}"] = (annotation, default)
                 self.names.append(name)

@@ -137,7 +137,8 @@ async def run(program: Program, definition: Definition, job: Job, work: ToolWork
         return Outcome("failed_definite", f"The tool failed: {why}.", evidence=why, ended=True)
     artifacts = ctx.artifacts if ctx else []
     if isinstance(value, Artifact):
-        value, artifacts = f"Made an artifact of type {value.media_type}.", [value, *artifacts]
+        artifacts = [value, *artifacts]
+        value = f"Made an artifact of type {artifacts[0].media_type}."
     try:
         return Returned(as_text(value, definition.kind == "workflow"), artifacts)
     except Exception as error:

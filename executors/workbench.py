@@ -121,7 +121,9 @@ class Workbench:
             reply = completion
             if reply is None:
                 assert isinstance(model, FunctionModel)
-                reply = await models.call_function(model, request, partial(loop.call_soon_threadsafe, on_text), place)
+                reply = await models.call_function(
+                    model, request, lambda text: loop.call_soon_threadsafe(on_text, text), place
+                )
             return models.outcome_of(program, definition, job, work, reply)
 
         if completion and not models.needs_checking(definition, completion):

@@ -17,5 +17,7 @@ def inheritance(source: Session) -> Inheritance:
             call, result = operation.act.call, operation.result
             known = history.result_message(operation, result) if result else None
             messages.append(known or Message("tool", NOT_INHERITED, (), call.id, call.name, True))
-    unfinished = {each.name for each in source.operations.values() if each.name and (each.result is None or each.in_doubt)}
+    unfinished = {
+        each.name for each in source.operations.values() if each.name and (each.result is None or each.in_doubt)
+    }
     return Inheritance(messages, source.values, tuple(sorted(unfinished | set(source.inherited_doubts))))

@@ -78,7 +78,9 @@ def feed(session: int, commit: r.Commit, text: bool = True) -> Iterator[tuple[in
 
 
 def events(session: int, commit: r.Commit, after: int = 0) -> list[contract.Event]:
-    return [item for number, item in feed(session, commit, False) if number > after and isinstance(item, contract.Event)]
+    return [
+        item for number, item in feed(session, commit, False) if number > after and isinstance(item, contract.Event)
+    ]
 
 
 def text_file(text: str) -> r.File:

@@ -31,8 +31,9 @@ class Catalog:
 
     async def revision(self, key: int) -> Revision | None:
         if key not in self.revisions:
-            for *columns, definition in await self._database.run("revision", (key,)):
-                self.revisions[key] = Revision(*columns, definition=msgspec.json.decode(definition, type=Definition))
+            for agent, number, tenant, created_at, stored in await self._database.run("revision", (key,)):
+                definition = msgspec.json.decode(stored, type=Definition)
+                self.revisions[key] = Revision(key, agent, number, tenant, created_at, definition)
         return self.revisions.get(key)
 
     async def _revisions(self, rows: list[Row]) -> list[Revision]:

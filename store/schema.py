@@ -19,9 +19,9 @@ def migrations() -> list[bytes]:
 async def migrate(url: str) -> str:
     """Apply what is missing, in one transaction, however many processes start at once. Gives the store's own ID."""
     try:
-        async with await psycopg.AsyncConnection.connect(url, **CONNECTION_OPTIONS) as connection:
-            async with connection.transaction():
-                return await _migrate(connection)
+        connection = await psycopg.AsyncConnection.connect(url, **CONNECTION_OPTIONS)
+        async with connection, connection.transaction():
+            return await _migrate(connection)
     except psycopg.Error as error:
         reason = error.diag.message_primary or "the connection failed"
         remedy = "check --database-url, and that its user may create a schema named runtime"

@@ -140,7 +140,7 @@ class Sessions:
         digest = None
         try:
             if body and len(body) > 4 * INLINE_BYTES:
-                body, digest = None, await self._blobs.put(folder, body)
+                digest, body = await self._blobs.put(folder, body), None
             query = {"session": key, "head": head, "body": body, "digest": digest}
             saved = await self._database.run("save_checkpoint", query)
             if unused := (saved[0][0] if saved else digest):

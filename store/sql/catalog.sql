@@ -17,7 +17,7 @@ insert into runtime.revisions (key, agent, number, created_at, definition)
 values (%(key)s, %(agent)s, %(number)s, %(at)s, %(definition)b)
 
 -- name: revision
-select r.key, r.agent, r.number, a.tenant, r.created_at, r.definition
+select r.agent, r.number, a.tenant, r.created_at, r.definition
 from runtime.revisions r join runtime.agents a on a.key = r.agent where r.key = %s
 
 -- name: latest_revision
