@@ -32,14 +32,14 @@ class Server:
     With `cluster=`, it joins that Ray, and `env` reaches the workers there too.
     """
 
-    def __init__(self, app_path, *flags, env=None, data_dir=None, cluster=None):
+    def __init__(self, app_path, *flags, env=None, data_dir=None, cluster=None, quiet=False):
         self._folder = Path(tempfile.mkdtemp(prefix="server-"))
         self.data_dir = Path(data_dir or self._folder / "data")
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self.app_path, self.flags, self.env = app_path, list(flags), dict(env or {})
         self.process = None
-        self._cluster = cluster
+        self._cluster, self._quiet = cluster, quiet
         self._log = self._folder / "serve.log"
 
     def start(self):
@@ -108,6 +108,7 @@ class Server:
     def close(self):
         if self.process:
             self.kill()
+        if self.process and not self._quiet:
             print(self.log)  # Shown when a test fails.
         for name in ("ray", "postgres"):
             children.Child(name, self.data_dir).stop()

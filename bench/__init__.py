@@ -1,0 +1,1 @@
+"""Benchmarks. Each is run as `python -m bench.NAME`; docs/performance.md has the figures."""
