@@ -5,6 +5,8 @@ import os
 import pytest
 
 from agentruntime.cluster.embedded_ray import EmbeddedRay
+from tests.support.effects import Effects
+from tests.support.model_server import ModelServer
 from tests.support.server import Server
 from tests.support.services import S3, Postgres, Redis
 
@@ -54,3 +56,15 @@ def shared_server(ray_cluster, postgres, s3):
         return Server(app_path, *storage, *flags, env=s3.environment | (env or {}), cluster=ray_cluster)
 
     return make
+
+
+@pytest.fixture(scope="session")
+def model_server():
+    with ModelServer() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def effects(tmp_path_factory):
+    """Serve an app that uses them with `env=effects.environment`."""
+    return Effects(tmp_path_factory.mktemp("effects"))
