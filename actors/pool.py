@@ -17,6 +17,8 @@ from agentruntime.actors.members import Member, Peer, start_actor
 from agentruntime.actors.placement import place
 from agentruntime.errors import AgentRuntimeError, Unavailable
 from agentruntime.kernel.commands import Again, Mail, Reply, Submission, Wake
+from agentruntime.kernel.jobs import Job
+from agentruntime.kernel.records import Outcome
 from agentruntime.store.batching import spawn
 from agentruntime.store.leases import Worker
 from agentruntime.store.parts import Store
@@ -125,6 +127,14 @@ class Pool:
     def dismiss(self, key: int, writer: int) -> None:
         """Have an erased Session's writer try a commit. It is fenced, finds the Session gone, and stops its work."""
         self._peer(writer).submit(Submission(key, Wake(), mail=key))
+
+    async def inquire(self, job: Job) -> Outcome:
+        """Have a runner put a question to a workflow's code."""
+        if runners := list(self.runners.values()):
+            with suppress(RayError):
+                outcome: Outcome = await runners[job.session % len(runners)].inquire.remote(job)
+                return outcome
+        raise Unavailable("no runner can take this now", retry_after=1)
 
     def _hear(self, member: Member, notices: list[protocol.Notice]) -> None:
         public = []

@@ -20,6 +20,7 @@ from agentruntime.api import (
     tokens,
     transcript,
     turns,
+    workflows,
 )
 from agentruntime.api.auth import Authenticator
 from agentruntime.api.backend import Backend
@@ -28,7 +29,20 @@ from agentruntime.api.routing import Route, no_route
 from agentruntime.extensions import NEEDS_HEADER
 
 # Routes are tried in order, so the busiest come first.
-MODULES = (turns, sessions, events, transcript, artifacts, approvals, operations, budgets, agents, policies, tokens)
+MODULES = (
+    turns,
+    sessions,
+    events,
+    transcript,
+    artifacts,
+    approvals,
+    operations,
+    budgets,
+    agents,
+    policies,
+    tokens,
+    workflows,
+)
 
 
 def build(backend: Backend, is_ready: Callable[[], bool]) -> FastAPI:

@@ -10,7 +10,7 @@ from msgspec import Meta
 
 from agentruntime import contract, extensions
 from agentruntime.actors.protocol import Committed
-from agentruntime.api import bodies, reading
+from agentruntime.api import bodies, reading, workflows
 from agentruntime.api.call import Call
 from agentruntime.api.routing import Limit, Routes, Sent, paged
 from agentruntime.errors import Conflict, InvalidInput, NotFound
@@ -69,6 +69,7 @@ async def _admission(call: Call, session: int, body: extensions.Ask | contract.S
     admit, receipt = c.Admit(parts, _context(body)), call.receipt("admit_input", session, parts, body.context)
     if len(parts) > 1 or not isinstance(parts[0], str):
         await _check_artifacts(call, parts, receipt)
+    await workflows.check_input(call, session, admit, receipt)
     return admit, receipt
 
 

@@ -14,6 +14,7 @@ from agentruntime.actors.hub import Hub
 from agentruntime.actors.leaseholder import prepare_process
 from agentruntime.actors.pool import Pool
 from agentruntime.actors.sweep import Sweep
+from agentruntime.actors.timekeeper import Timekeeper
 from agentruntime.api.application import build
 from agentruntime.api.backend import LOCAL_TENANT, ApiConfig, Backend
 from agentruntime.cluster.services import Services
@@ -91,7 +92,8 @@ async def _run(settings: Settings, services: Services, listener: socket.socket, 
             timeout_graceful_shutdown=round(settings.grace_seconds) + 5,
         )
         server = _Server(config)
-        background = [asyncio.create_task(each) for each in (sweep.run(), backend.hub.run())]
+        timekeeper = Timekeeper(backend.program, pool, store)
+        background = [asyncio.create_task(each) for each in (sweep.run(), backend.hub.run(), timekeeper.run())]
         serving = asyncio.create_task(server.serve([listener]))
         prepare_process()
         on_ready()

@@ -205,6 +205,10 @@ class Program:
             self.scheduled_input(schedule)
         return definitions
 
+    @cached_property
+    def has_typed_inputs(self) -> bool:
+        return any(each.typed_input for each in self.definitions.values())
+
     def scheduled_input(self, schedule: Schedule) -> str:
         target = schedule.target
         try:

@@ -1,0 +1,114 @@
+"""Three figures for workflows, on a server of its own: `uv run python -m bench.workflows`."""
+
+import argparse
+import asyncio
+import os
+import statistics
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import aiohttp
+import psutil
+
+from agentruntime import Client
+from tests.support.server import Server, title
+
+MIB = 2**20
+SENDERS = 64
+SETTLE_SECONDS = 5
+
+
+def steps(client: Client) -> None:
+    def seconds(count: int) -> float:
+        session = client.create_session(agent="chain")
+        began = time.perf_counter()
+        assert client.ask(session.id, str(count), wait=120).output == count
+        return time.perf_counter() - began
+
+    seconds(100)
+    times = [seconds(count) for count in (100, 1000) * 3]
+    short, long = statistics.median(times[::2]), statistics.median(times[1::2])
+    print(f"steps: 100 in {short:.2f} s, 1,000 in {long:.2f} s: {long / short:.1f}x (medians of 3; at most 12x)")
+
+
+def timers(client: Client) -> None:
+    """Sleeps of under 8 s, spread so that short ones stay in their actor and long ones are parked first."""
+    sessions = [client.create_session(agent="alarm").id for _ in range(40)]
+    turns = [client.send_input(each, str(1 + 0.17 * index)).turn.id for index, each in enumerate(sessions)]
+    time.sleep(8.5)  # Asking for a reply might keep a Session awake.
+    lateness = [client.reply(session, turn).output for session, turn in zip(sessions, turns, strict=True)]
+    for what, column in zip(("fired", "next step ran"), zip(*lateness, strict=True), strict=True):
+        median, worst = statistics.median(column) * 1000, max(column) * 1000
+        print(f"timers: {what} {median:.0f} ms late at the median, {worst:.0f} ms at worst ({len(column)} timers)")
+
+
+def memory(server: Server) -> dict[str, float]:
+    """Proportional set sizes in MiB, so that shared pages count once."""
+    groups = dict.fromkeys(("runtime", "Ray", "Postgres"), 0.0)
+    for process in server.processes():
+        name = title(process)
+        ours = process == server.process or name.startswith("ray::")
+        with suppress(psutil.Error):
+            size = process.memory_full_info().pss / MIB
+            groups["runtime" if ours else "Postgres" if "postgres" in name[:200] else "Ray"] += size
+    return groups
+
+
+async def put_to_sleep(server: Server, count: int, seconds: float) -> int:
+    """Start up to `count` sleepers over HTTP, for at most `seconds`. Returns once they have all reached their timer."""
+    deadline, started = time.monotonic() + seconds, 0
+
+    async def call(method: str, path: str, body: object = None) -> dict:
+        async with http.request(method, f"{server.url}/v1/sessions{path}", json=body) as response:
+            assert response.ok, await response.text()
+            return await response.json()
+
+    async def send() -> None:
+        nonlocal started
+        while started < count and time.monotonic() < deadline:
+            for _ in range(32):
+                if started == count:
+                    break
+                started += 1
+                session = (await call("POST", "", {"agent": "sleeper"}))["id"]
+                turn = (await call("POST", f"/{session}/inputs", {"parts": [{"kind": "text", "text": "go"}]}))["turn"]
+            # Slices start in about the order of their Inputs, so waiting for the last keeps the backlog short.
+            while len((await call("GET", f"/{session}/turns/{turn['id']}/timeline"))["operations"]) < 2:
+                await asyncio.sleep(0.1)
+
+    async with aiohttp.ClientSession(headers={"Authorization": f"Bearer {server.developer_token}"}) as http:
+        await asyncio.gather(*(send() for _ in range(SENDERS)))
+    return started
+
+
+def sleepers(server: Server, count: int, seconds: float) -> None:
+    """The first 5,000 bring every pool and cache to its working size."""
+    total = 0
+    for wanted in (5000, count):
+        began = time.monotonic()
+        total += (started := asyncio.run(put_to_sleep(server, wanted, seconds)))
+        rate = started / (time.monotonic() - began)
+        time.sleep(SETTLE_SECONDS)
+        sizes = ", ".join(f"{name} {size:,.0f} MiB" for name, size in memory(server).items())
+        print(f"sleepers: {total:,} ({rate:,.0f} started a second): {sizes}; {len(server.processes())} processes")
+    if started < count:
+        print(f"sleepers: time ran out after {started:,} of {count:,}: raise --fill-seconds")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--sleepers", type=int, default=100_000)
+    parser.add_argument("--fill-seconds", type=float, default=120, help="stop starting sleepers after this long")
+    arguments = parser.parse_args()
+    print(f"{os.cpu_count()} cores, load {os.getloadavg()[0]:.1f} at the start")
+    with Server(Path(__file__).with_name("workflows_app.py")) as server:
+        with Client.from_env(url=server.url, token=server.developer_token) as client:
+            steps(client)
+            timers(client)
+        if arguments.sleepers:
+            sleepers(server, arguments.sleepers, arguments.fill_seconds)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,100 @@
+"""Workflows for the real server. Their effects are lines in files beside this one, which tests copy to a folder."""
+
+import asyncio
+import os
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from agentruntime import Agent, App, Context, FunctionModel, Schedule, ToolContext, tool, workflow
+
+HERE = Path(__file__).parent
+
+
+def record(name, line):
+    with (HERE / name).open("a") as file:
+        print(line, file=file)
+
+
+async def shout(messages):
+    record("questions", messages[-1].text)
+    while (HERE / "hold").exists():
+        await asyncio.sleep(0.02)
+    return messages[-1].text.upper()
+
+
+analyst = Agent("analyst", model=FunctionModel(shout))
+
+
+class Brief(BaseModel):
+    questions: list[str]
+    pause_seconds: float = 0
+
+
+class Review(BaseModel):
+    ok: bool
+
+
+@tool(approval=True)
+def publish(body: str) -> str:
+    record("published", body)
+    return body
+
+
+@tool(read_only=True)
+async def dump() -> str:
+    return "x" * 300_000
+
+
+@workflow
+async def dossier(ctx: Context, brief: Brief) -> dict:
+    notes = await ctx.gather(*(ctx.ask(analyst, question) for question in brief.questions))
+    size = len(await ctx.call(dump))
+    ctx.state["stage"] = "sleeping"
+    await ctx.sleep(brief.pause_seconds)
+    ctx.state["stage"] = "in review"
+    ctx.progress("researched")
+    review = await ctx.event("review", Review)
+    return {"ok": review.ok, "size": size, "body": await ctx.call(publish, " ".join(notes))}
+
+
+@dossier.view
+def stage(state):
+    return state.get("stage")
+
+
+@workflow
+async def editor(ctx: Context, text: str) -> str:
+    await ctx.detach(publish, text)
+    return "started"
+
+
+@editor.on_result
+async def adopt(ctx: Context, result):
+    ctx.state["adopted"] = [result.value, result.stale]
+
+
+@editor.view
+def adopted(state):
+    return state.get("adopted")
+
+
+@workflow(step_timeout=0.3)
+async def runaway(ctx: Context, text: str) -> str:
+    while text == "spin":
+        pass
+    return text
+
+
+@tool
+async def beat(ctx: ToolContext) -> None:
+    record("beats", ctx.context["tick"])
+
+
+@workflow
+async def heartbeat(ctx: Context):
+    await ctx.call(beat)
+
+
+schedules = [Schedule(heartbeat, cron="* * * * * *", missed="all", overlap="allow")] if os.getenv("BEAT") else []
+app = App(workflows=[dossier, editor, runaway], schedules=schedules)

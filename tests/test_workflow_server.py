@@ -1,0 +1,164 @@
+"""Workflows on the real stack: Ray, Postgres and object storage."""
+
+import shutil
+import subprocess
+from datetime import datetime, timedelta
+from pathlib import Path
+
+import pytest
+
+from agentruntime import Client, Conflict, InvalidInput, NotFound
+from tests.support.server import COMMAND, clean_environment
+from tests.support.services import until
+
+SOURCE = Path(__file__).parent / "apps" / "workflows.py"
+QUICK_LEASE = ("--lease-seconds", "2")
+
+
+def copy_app(folder):
+    return Path(shutil.copy(SOURCE, folder / "app.py"))
+
+
+def lines(app, name):
+    path = app.with_name(name)
+    return path.read_text().splitlines() if path.exists() else []
+
+
+def connect(server, token=None):
+    return Client.from_env(url=server.url, token=token or server.developer_token)
+
+
+def replay(server, app, session):
+    command = [*COMMAND, "replay", session.id, "--url", server.url, "--data-dir", server.data_dir]
+    return subprocess.run(command, cwd=app.parent, env=clean_environment(), capture_output=True, text=True)
+
+
+def kinds(client, session):
+    return [event.kind for event in client.list_events(session.id).events]
+
+
+@pytest.fixture(scope="module")
+def server(shared_server, tmp_path_factory):
+    with shared_server(copy_app(tmp_path_factory.mktemp("app")), *QUICK_LEASE) as server:
+        yield server
+
+
+@pytest.fixture
+def client(server):
+    with connect(server) as client:
+        yield client
+
+
+def test_bad_inputs_signals_and_views_are_refused_and_change_nothing(server, client):
+    session = client.create_session(agent="dossier")
+    with pytest.raises(InvalidInput, match="questions: Field required"):
+        client.send_input(session.id, {"question": "a"})
+    turn = client.send_input(session.id, {"questions": ["a"]}).turn
+    until(lambda: client.view(session.id, "stage") == "in review")
+    before = kinds(client, session)
+    with pytest.raises(InvalidInput, match="ok: Input should be a valid boolean"):
+        client.signal(session.id, "review", {"ok": "perhaps"})
+    with pytest.raises(NotFound, match="views are: stage"):
+        client.view(session.id, "stages")
+    with connect(server, server.admin_token) as other:
+        for attempt in (lambda: other.view(session.id, "stage"), lambda: other.signal(session.id, "review", {})):
+            with pytest.raises(NotFound):
+                attempt()
+        with pytest.raises(NotFound):
+            other.read_log(session.id)
+    assert (turn.position, kinds(client, session)) == (1, before)
+    for _ in range(2):
+        client.signal(session.id, "review", {"ok": True}, idempotency_key="once")
+    with pytest.raises(Conflict):
+        client.signal(session.id, "review", {"ok": False}, idempotency_key="once")
+    assert client.reply(session.id, turn.id).needs == "approval"
+    assert kinds(client, session).count("signal.received") == 1
+
+
+def test_an_end_user_cannot_read_the_log_of_their_own_session(server):
+    with connect(server, server.admin_token) as admin, connect(server, admin.create_token("ada").token) as ada:
+        session = ada.create_session(agent="editor")
+        assert ada.view(session.id, "adopted") is None
+        with pytest.raises(NotFound, match="developer"):
+            ada.read_log(session.id)
+
+
+def test_a_turns_receipt_lists_its_detached_work(client):
+    session = client.create_session(agent="editor")
+    reply = client.ask(session.id, "draft")
+    [detached] = client.timeline(session.id, reply.turn.id).detached
+    [approval] = [each for each in client.list_approvals().approvals if each.session_id == session.id]
+    assert (reply.text, approval.tool_call_id) == ("started", detached)
+    client.approve(approval.id)
+    assert until(lambda: client.view(session.id, "adopted")) == ["draft", False]
+
+
+def test_a_slice_that_never_ends_fails_its_turn_and_the_session_goes_on(client):
+    session = client.create_session(agent="runaway")
+    assert "passed its timeout of 0.3 s (gave up after 3 attempts)" in client.ask(session.id, "spin").explanation
+    assert client.ask(session.id, "fine").text == "fine"
+
+
+def test_kill_9_at_each_suspension_and_a_bad_deployment_on_the_way(server):
+    app = server.app_path
+    app.with_name("hold").touch()
+    published = lines(app, "published")
+
+    def crash(source=None):
+        server.kill()
+        app.with_name("hold").unlink(missing_ok=True)
+        app.write_text(source or SOURCE.read_text())
+        server.start()
+        return connect(server)
+
+    with connect(server) as client:
+        session = client.create_session(agent="dossier")
+        turn = client.send_input(session.id, {"questions": ["x", "y", "z"], "pause_seconds": 2}).turn
+        until(lambda: {"x", "y", "z"} <= set(lines(app, "questions")))
+    with crash() as client:
+        until(lambda: client.view(session.id, "stage") == "sleeping")
+    with crash() as client:
+        until(lambda: client.view(session.id, "stage") == "in review")
+        agreed = replay(server, app, session)
+        assert (agreed.returncode, agreed.stdout) == (0, f"{session.id}: agrees (1 Turn, 6 steps)\n")
+    with crash(SOURCE.read_text().replace("await ctx.sleep(brief.pause_seconds)", "pass")) as client:
+        message = "step 5 (sleep) was recorded, and the code now asks for event review"
+        differing = replay(server, app, session)
+        assert differing.returncode == 1 and message in differing.stdout
+        client.signal(session.id, "review", {"ok": True})
+        assert client.reply(session.id, turn.id).needs == "stalled"
+        assert any(message in item.summary for item in client.list_inbox().items)
+    with crash() as client:
+        [approval] = until(lambda: client.reply(session.id, turn.id).approvals)
+    with crash() as client:
+        client.approve(approval.id)
+        assert client.reply(session.id, turn.id).output == {"ok": True, "size": 300_000, "body": "X Y Z"}
+        assert lines(app, "published") == [*published, "X Y Z"]
+        operations = client.timeline(session.id, turn.id).operations
+        assert [each.kind for each in operations if each.kind != "step"] == [
+            *["agent"] * 3,
+            *["tool", "timer", "event", "tool"],
+        ]
+
+
+def test_two_servers_and_a_crash_start_each_tick_once(shared_server, postgres, tmp_path):
+    app = copy_app(tmp_path)
+    options = {"env": {"BEAT": "1"}, "database_url": postgres.new_database()}
+    with shared_server(app, *QUICK_LEASE, **options) as first, shared_server(app, *QUICK_LEASE, **options) as second:
+        count = len(lines(app, "beats"))
+        until(lambda: len(lines(app, "beats")) >= count + 2)
+        first.kill()
+        count = len(lines(app, "beats"))
+        until(lambda: len(lines(app, "beats")) >= count + 2)
+        with connect(second) as client:
+            runs = client.list_sessions(agent="heartbeat", limit=100).sessions
+            assert all(len(client.list_turns(run.id).turns) <= 1 for run in runs)
+
+            def ticks():
+                # The crash may have left one call's outcome unknown, which is then never made again.
+                found = sorted(map(datetime.fromisoformat, lines(app, "beats")))
+                missing = (found[-1] - found[0]) // timedelta(seconds=1) + 1 - len(set(found))
+                return missing <= len(client.list_operations(stage="unknown").operations) and found
+
+            found = until(ticks)
+    assert len(set(found)) == len(found)
