@@ -12,7 +12,7 @@ from tests.support.server import COMMAND, clean_environment
 from tests.support.services import until
 
 SOURCE = Path(__file__).parent / "apps" / "workflows.py"
-QUICK_LEASE = ("--lease-seconds", "2")
+QUICK_LEASE = ("--lease-seconds", "4")
 
 
 def copy_app(folder):
