@@ -10,6 +10,7 @@ import ray
 from agentruntime.actors import protocol
 from agentruntime.actors.claims import Claims
 from agentruntime.actors.config import ActorConfig, actor_name
+from agentruntime.actors.histories import abridge
 from agentruntime.actors.link import Link
 from agentruntime.actors.resident import Answer, Draft, Resident
 from agentruntime.kernel.commands import Again, Reply, Report, Started, Streamed, Submission
@@ -88,11 +89,11 @@ class Dispatch:
     def release(self, resident: Resident, step: Transition) -> None:
         """Send out what a commit has made durable."""
         for job in step.jobs:
-            self._track(resident, step.worker, job.operation, job.attempt, job.consequential).link.send(
-                protocol.Run(job)
-            )
+            order = protocol.Run(job)
             if isinstance(job.work, ModelWork) and (turn := step.session.turn):
                 resident.draft = Draft(job.operation, job.attempt, turn.number, turn.reply_offset)
+                resident.shared = abridge(order, job.work, step.worker, resident.shared)
+            self._track(resident, step.worker, job.operation, job.attempt, job.consequential).link.send(order)
         for worker, attempt in step.stops:
             self._runner(worker).link.send(protocol.Stop(resident.key, attempt))
             if attempt in resident.attempts and attempt not in step.voids:
@@ -128,6 +129,8 @@ class Dispatch:
         """The Session is leaving this actor. Unless it is gone for good, its work goes on for the next writer."""
         for attempt in list(resident.attempts):
             self._abandon(resident, attempt) if stop else self._untrack(resident, attempt)
+        if resident.shared and (runner := self._runners.get(resident.shared.worker)):
+            runner.link.send(protocol.Leave(resident.key))
 
     def _receive(self, runner: _Runner, batch: list[protocol.News]) -> None:
         for session, news in batch:
@@ -137,6 +140,8 @@ class Dispatch:
                 continue
             if isinstance(news, Report):
                 self._untrack(resident, news.attempt)
+                if news.outcome.disposition == "cancelled_definite":
+                    resident.shared = None
                 self._submit(Submission(session, news), partial(self._acknowledge, runner, session, news))
             elif isinstance(news, Streamed):
                 if (draft := resident.draft) and draft.attempt == news.attempt:

@@ -83,7 +83,7 @@ class _Lane:
         self.inbox, self._results = _Inbox(home, self.loop), _Inbox(self.loop, home)
         # Whichever thread pops an errand from here has it.
         self.unstarted: dict[_Errand, bool] = {}
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks: dict[_Errand, asyncio.Task[None]] = {}
         self.missed_checks = 0
         threading.Thread(target=self._run, name="lane", daemon=True).start()
 
@@ -99,18 +99,17 @@ class _Lane:
         self.inbox.put(self._begin, errand)
 
     def _begin(self, errand: _Errand) -> None:
-        self._tasks.add(self.loop.create_task(self._do(errand)))
+        self._tasks[errand] = self.loop.create_task(self._do(errand))
 
     async def _do(self, errand: _Errand) -> None:
-        task = asyncio.current_task()
         try:
             if self.unstarted.pop(errand, None):
-                errand.task = task
+                errand.task = self._tasks[errand]
                 self._results.put(_deliver, (errand, await errand.work(self.place), None))
         except (Exception, asyncio.CancelledError) as error:
             self._results.put(_deliver, (errand, None, error))
         finally:
-            self._tasks.discard(task)
+            del self._tasks[errand]
 
     def answer_check(self, _: None) -> None:
         self.missed_checks = 0
@@ -122,12 +121,12 @@ class _Lane:
 
 class Lanes:
     def __init__(self, app: App) -> None:
-        self._app = app
+        self._app, self._home = app, asyncio.get_running_loop()
         self._lanes = [_Lane(app)]
         self._current = self._lanes[0]
 
     def run(self, work: Callable[[Place], Awaitable[Result]]) -> Awaitable[Result]:
-        errand = _Errand()
+        errand = _Errand(loop=self._home)
         errand.work = work
         self._current.add(errand)
         return errand

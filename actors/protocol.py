@@ -53,6 +53,14 @@ decode_notices = msgspec.msgpack.Decoder(list[Notice]).decode
 
 class Run(Stored, tag=1):
     job: Job
+    follows: int = 0
+    """If not 0, the Job holds only the messages that come after those of this earlier Attempt."""
+
+
+class Leave(Stored, tag=5):
+    """The Session has parked, so its messages need not be kept."""
+
+    session: int
 
 
 class Adopt(Stored, tag=2):
@@ -81,7 +89,7 @@ class Stranger(Stored, tag=0):
     attempt: int
 
 
-Order = Run | Adopt | Stop | Acknowledge
+Order = Run | Adopt | Stop | Acknowledge | Leave
 News = tuple[int, Report | Started | Streamed | Stranger]
 """With the Session's key."""
 decode_orders = msgspec.msgpack.Decoder(list[Order]).decode

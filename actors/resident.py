@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
+from agentruntime.actors.histories import Shared
 from agentruntime.kernel.commands import Reply, Streamed, Submission
 from agentruntime.kernel.definitions import Revision
 from agentruntime.kernel.writer import Writer
@@ -49,8 +50,6 @@ class Draft:
 class Resident(Writer[Answer]):
     """While it is `occupied`, a load, a commit or a parking is queued or under way, and no other may be."""
 
-    __slots__ = ("active_at", "attempts", "draft", "failures", "occupied", "seated", "submissions", "tenant", "timer")
-
     def __init__(self, key: int, revisions: Mapping[int, Revision]) -> None:
         super().__init__(key, revisions)
         self.occupied = self.seated = False
@@ -60,6 +59,7 @@ class Resident(Writer[Answer]):
         self.attempts: dict[int, tuple[int, int, bool]] = {}
         """Those that a runner has been given or asked about: its ID, the Operation, and whether it must be claimed."""
         self.draft: Draft | None = None
+        self.shared: Shared | None = None
         self.timer: asyncio.TimerHandle | None = None
 
     def write_draft(self) -> None:

@@ -1,95 +1,32 @@
-"""The actor that does work: async work itself, and the rest as Ray tasks that it owns.
-
-It keeps each Outcome until it hears that it is committed, so work outlives the session actor that asked for it.
-"""
+"""The Ray actor that does work. Ray wraps each method of an actor, so the work itself is in `Workshop`."""
 
 import asyncio
-import logging
 import os
-import time
 
 import ray
 from ray.exceptions import RayError
 
-from agentruntime.actors import protocol
-from agentruntime.actors.claims import Claims
 from agentruntime.actors.config import ActorConfig
 from agentruntime.actors.lanes import Lanes
 from agentruntime.actors.leaseholder import Lease, prepare_process, vital
-from agentruntime.actors.link import Outbox, Outboxes
 from agentruntime.actors.notifier import Notifier
-from agentruntime.actors.scheduler import Scheduler
 from agentruntime.actors.tasks import run_as_task
-from agentruntime.errors import SetupError, Unavailable
+from agentruntime.actors.workshop import Workshop
+from agentruntime.errors import SetupError
 from agentruntime.executors.loading import load_app
-from agentruntime.executors.place import Place, report
+from agentruntime.executors.place import Place
 from agentruntime.executors.program import Program
-from agentruntime.executors.workbench import Needs, Workbench
-from agentruntime.kernel import ids
-from agentruntime.kernel.commands import Mail, Report, Started, Streamed
-from agentruntime.kernel.definitions import Definition
-from agentruntime.kernel.jobs import NEVER_STARTED, Job, ModelWork, ToolWork
+from agentruntime.executors.workbench import Needs
+from agentruntime.kernel.jobs import Job
 from agentruntime.kernel.records import Outcome
-from agentruntime.store.batching import spawn
 from agentruntime.store.parts import Store
-from agentruntime.text import byte_length
 
-TICK_SECONDS = 0.25
-POST_AFTER_SECONDS = 3
-"""An Outcome that nobody has acknowledged by then goes into the Session's mail."""
-WAIT_FOR_PROCESS_SECONDS = 120
-WAIT_FOR_RESOURCES_SECONDS = 3600
-"""How long Ray may look for a process with the CPUs, GPUs and memory that a tool declares."""
 WAIT_TO_INQUIRE_SECONDS = 10
-MAX_RATE_LIMIT_SECONDS = 60
-
-log = logging.getLogger(__name__)
-
-
-class _Work:
-    definition: Definition
-    needs: Needs
-
-    def __init__(self, job: Job, outbox: Outbox[protocol.News]) -> None:
-        self.job, self.outbox, self.tenant, self.session, self.resource = job, outbox, job.tenant, job.session, ""
-        self.task: asyncio.Task[None] | None = None
-        self.text: list[str] = []
-        self.began, self.size, self.announced = 0.0, 0, False
-
-    def speak(self, text: str) -> None:
-        items, job = self.outbox.items, self.job
-        session, last = items[-1] if items else (0, None)
-        if session == job.session and isinstance(last, Streamed) and last.attempt == job.attempt:
-            last.text += text
-        else:
-            self.outbox.put((job.session, Streamed(job.operation, job.attempt, self.size, text)))
-        self.text.append(text)
-        self.size += byte_length(text)
-
-    @property
-    def elapsed_ms(self) -> int:
-        return int((time.monotonic() - self.began) * 1000) if self.began else 0
-
-    @property
-    def overtime(self) -> str:
-        return f"it passed its timeout of {self.job.timeout_ms / 1000:g} s"
-
-    def interrupted(self, why: str) -> Outcome:
-        what = "the model call" if isinstance(self.job.work, ModelWork) else self.needs.name
-        milliseconds = min(self.elapsed_ms, self.job.timeout_ms)
-        return Outcome("unknown", f"{what} did not finish: {why}", milliseconds, evidence=why, hint="retry")
 
 
 class Runner:
     def __init__(self, config: ActorConfig, worker: int) -> None:
         self._config, self._worker = config, worker
-        self._outboxes: Outboxes[protocol.News] = Outboxes()
-        self._works: dict[tuple[int, int], _Work] = {}
-        self._unacknowledged: dict[tuple[int, int], tuple[Report, float]] = {}
-        self._scheduler = Scheduler[_Work](config.bounds.running, config.bounds.running_for_tenant, self._start)
-        self._needs: dict[tuple[int, type, str, bool], Needs] = {}
-        self._pauses: dict[str, asyncio.TimerHandle] = {}
-        self._busy = asyncio.Event()
         self._inquiries = asyncio.Semaphore(os.cpu_count() or 1)
 
     def __repr__(self) -> str:
@@ -108,28 +45,17 @@ class Runner:
             return f"The app's lifespan raised {type(error).__name__}: {error}. Fix that and start again."
         self._store = Store(config.store)
         await self._store.open()
-        self._workbench = Workbench(program, self._store.artifacts, self._lanes, self._pause)
-        self._claims = Claims(self._store.ledger)
+        self._workshop = Workshop(config, program, self._store, self._lanes)
         self._lease = Lease(config, self._store, self._worker, lambda workers: None)
         await self._lease.renew()
         notifier = Notifier(program.app, self._store.matters, self._lanes)
-        self._loops = [vital(self._lease.keep()), vital(self._tick()), vital(notifier.run())]
+        self._loops = [vital(self._lease.keep()), vital(self._workshop.tick()), vital(notifier.run())]
         prepare_process()
         return ""
 
     @ray.method(enable_task_events=False)
     async def exchange(self, link: str, sequence: int, orders: bytes) -> bytes:
-        outbox = self._outboxes[link]
-        for order in protocol.decode_orders(orders):
-            if isinstance(order, protocol.Run):
-                self._accept(order.job, outbox)
-            elif isinstance(order, protocol.Acknowledge):
-                self._forget(order)
-            elif isinstance(order, protocol.Stop):
-                self._stop(order)
-            else:
-                self._hand_over(order, outbox)
-        return await outbox.take(sequence)
+        return await self._workshop.exchange(link, sequence, orders)
 
     @ray.method(enable_task_events=False)
     async def live(self) -> None:
@@ -146,176 +72,5 @@ class Runner:
 
     async def drain(self) -> None:
         """Return once all work is done and its Outcomes are safe, and the app's lifespan has ended."""
-        while self._works or self._unacknowledged:
-            await self._post_unacknowledged(0.5)
-            await asyncio.sleep(0.05)
-        await self._workbench.close()
+        await self._workshop.drain()
         await self._lanes.close()
-
-    def _accept(self, job: Job, outbox: Outbox[protocol.News]) -> None:
-        work = self._works[job.session, job.attempt] = _Work(job, outbox)
-        self._busy.set()
-        if revision := self._store.catalog.revisions.get(job.revision):
-            self._schedule(work, revision.definition)
-        else:
-            spawn(self._fetch_and_schedule(work))
-
-    async def _fetch_and_schedule(self, work: _Work) -> None:
-        try:
-            revision = await self._store.catalog.revision(work.job.revision)
-        except Unavailable:
-            revision = None
-        if (work.session, work.job.attempt) in self._works:
-            self._schedule(work, revision.definition) if revision else self._finish(work, NEVER_STARTED)
-
-    def _schedule(self, work: _Work, definition: Definition) -> None:
-        job, what = work.job, work.job.work
-        tool = (what.call.name, what.reconciles is None) if isinstance(what, ToolWork) else ("", True)
-        kind = (job.revision, type(what), *tool)
-        if (needs := self._needs.get(kind)) is None:
-            needs = self._needs[kind] = self._workbench.needs(definition, job)
-            self._define(needs)
-        work.definition, work.needs, work.resource = definition, needs, needs.resource
-        self._scheduler.submit(work)
-
-    def _define(self, needs: Needs) -> None:
-        bounds, cores = self._config.bounds, os.cpu_count() or 1
-        if needs.resource == "step":
-            bound = for_tenant = cores
-        elif needs.process:
-            # One tenant's long tools never take every process.
-            bound = needs.max_concurrency or cores * bounds.processes_for_each_core
-            for_tenant = bound - bound // 4
-        else:
-            bound = for_tenant = needs.max_concurrency or bounds.running_for_model
-        self._scheduler.define(needs.resource, bound, for_tenant)
-
-    def _pause(self, resource: str, seconds: float) -> None:
-        """A provider has asked us to slow down, which concerns that model alone."""
-        loop = asyncio.get_running_loop()
-        until = loop.time() + min(seconds or 1, MAX_RATE_LIMIT_SECONDS)
-        if (earlier := self._pauses.get(resource)) is None or earlier.when() < until:
-            if earlier:
-                earlier.cancel()
-            self._scheduler.pause(resource, True)
-            self._pauses[resource] = loop.call_at(until, self._scheduler.pause, resource, False)
-
-    def _start(self, work: _Work) -> None:
-        work.task = asyncio.create_task(self._run(work))
-        work.task.add_done_callback(lambda _: self._scheduler.finish(work))
-
-    async def _run(self, work: _Work) -> None:
-        job, what = work.job, work.job.work
-        ended = True
-        try:
-            if isinstance(what, ToolWork) and what.reconciles:
-                # Before asking, since "it did not happen" says nothing of what a live worker does next.
-                ended = all([await self._claims.has_ended(job.session, attempt) for attempt in what.reconciles])
-            outcome = await (self._run_as_task(work) if work.needs.process else self._run_here(work))
-            if not ended:
-                outcome.ended = False
-        except Exception as error:
-            outcome = work.interrupted(report("the runner", error, ids.encode("sess", job.session)))
-        self._finish(work, outcome)
-
-    async def _run_here(self, work: _Work) -> Outcome:
-        job = work.job
-        if job.consequential and (refusal := await self._claims.claim(job)):
-            return refusal
-        work.began = time.monotonic()
-        deadline = asyncio.get_running_loop().call_later(job.timeout_ms / 1000, self._time_out, work)
-        try:
-            outcome = await self._workbench.perform(work.definition, job, work.speak)
-        finally:
-            deadline.cancel()
-        outcome.milliseconds = work.elapsed_ms
-        return outcome
-
-    def _time_out(self, work: _Work) -> None:
-        """Report now, since the code may not heed its cancellation. If it finishes after all, that is reported too."""
-        assert work.task is not None
-        self._finish(work, work.interrupted(work.overtime))
-        work.task.cancel()
-
-    async def _run_as_task(self, work: _Work) -> Outcome:
-        job, work.began = work.job, time.monotonic()
-        # The task ends itself at its deadline. This is for one that never starts, or whose process is frozen.
-        wait_seconds = WAIT_FOR_RESOURCES_SECONDS if work.needs.declares_resources else WAIT_FOR_PROCESS_SECONDS
-        try:
-            async with asyncio.timeout(job.timeout_ms / 1000 + wait_seconds):
-                return await run_as_task(self._config, work.needs, job)
-        except (RayError, TimeoutError):
-            if job.consequential and await self._claims.void(job.session, job.attempt):
-                return NEVER_STARTED
-            return work.interrupted(work.overtime if work.elapsed_ms >= job.timeout_ms else "its process died")
-
-    def _finish(self, work: _Work, outcome: Outcome) -> None:
-        job = work.job
-        if self._works.pop((job.session, job.attempt), None) or job.consequential:
-            news = Report(job.operation, job.attempt, outcome)
-            self._unacknowledged[job.session, job.attempt] = (news, time.monotonic())
-            work.outbox.put((job.session, news))
-            self._busy.set()
-
-    def _forget(self, order: protocol.Acknowledge) -> None:
-        # A late Outcome may have taken the place of the one that is acknowledged.
-        held = self._unacknowledged.get(key := (order.session, order.attempt))
-        if held and held[0].outcome.disposition == order.disposition:
-            del self._unacknowledged[key]
-
-    def _stop(self, order: protocol.Stop) -> None:
-        """A consequential Attempt that has started runs on: cutting it short would only make its outcome unknown."""
-        work = self._works.get((order.session, order.attempt))
-        if work is None or (work.task and work.job.consequential):
-            return
-        if work.task:
-            work.task.cancel()
-        elif work.resource:
-            self._scheduler.withdraw(work)
-        if work.job.consequential:
-            self._finish(work, NEVER_STARTED)
-        else:
-            del self._works[order.session, order.attempt]
-
-    def _hand_over(self, order: protocol.Adopt, outbox: Outbox[protocol.News]) -> None:
-        key = (order.session, order.attempt)
-        if work := self._works.get(key):
-            work.outbox = outbox
-            if work.text:
-                outbox.put((order.session, Streamed(work.job.operation, order.attempt, 0, "".join(work.text))))
-        elif finished := self._unacknowledged.get(key):
-            outbox.put((order.session, finished[0]))
-        else:
-            outbox.put((order.session, protocol.Stranger(order.attempt)))
-
-    async def _tick(self) -> None:
-        while True:
-            if not (self._works or self._unacknowledged):
-                self._busy.clear()
-                await self._busy.wait()
-            await asyncio.sleep(TICK_SECONDS)
-            self._lanes.check()
-            self._outboxes.tidy()
-            self._announce_slow_tools()
-            await self._post_unacknowledged(POST_AFTER_SECONDS)
-
-    def _announce_slow_tools(self) -> None:
-        """A quick tool's start is not worth a commit: its Outcome says that it started."""
-        before = time.monotonic() - TICK_SECONDS
-        for work in self._works.values():
-            job = work.job
-            if 0 < work.began < before and not work.announced and isinstance(job.work, ToolWork):
-                work.announced = True
-                work.outbox.put((job.session, Started(job.operation, job.attempt)))
-
-    async def _post_unacknowledged(self, after_seconds: float) -> None:
-        before = time.monotonic() - after_seconds
-        for key, (news, at) in list(self._unacknowledged.items()):
-            if at > before:
-                break
-            if key in self._unacknowledged:
-                try:
-                    await self._store.ledger.post(Mail(ids.derived_key(*key, news.outcome.disposition), key[0], news))
-                except Unavailable:
-                    break
-                self._forget(protocol.Acknowledge(*key, news.outcome.disposition))

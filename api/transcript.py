@@ -2,6 +2,8 @@
 
 from contextlib import aclosing
 
+from msgspec.structs import replace
+
 from agentruntime import contract, extensions
 from agentruntime.api import reading
 from agentruntime.api.call import Call
@@ -61,8 +63,7 @@ class _Transcriber:
             message = Message("assistant", record.outcome.text)
         if message is None:
             return []
-        message.attachments = record.outcome.attachments
-        return [(operation.turn, message)]
+        return [(operation.turn, replace(message, attachments=record.outcome.attachments))]
 
     async def _if_unknown(self, number: int) -> list[tuple[int, Message]]:
         if not isinstance((await self._earlier(number, r.Proposed)).request.act, ToolUse):

@@ -46,7 +46,8 @@ def result_message(operation: Operation, outcome: Outcome | None) -> Message | N
             return Message("tool", UNKNOWN_RESULT, (), act.call.id, act.call.name, True)
         message = Message("tool", outcome.text, (), act.call.id, act.call.name, outcome.disposition != "succeeded")
         if outcome.attachments:
-            message.attachments = tuple(a for a in outcome.attachments if a.reference.media_type.startswith("image/"))
+            images = tuple(each for each in outcome.attachments if each.reference.media_type.startswith("image/"))
+            return replace(message, attachments=images)
         return message
     if isinstance(act, ModelCall) and outcome and (outcome.disposition == "succeeded" or outcome.interrupted):
         return Message("assistant", outcome.text, outcome.calls, interrupted=outcome.interrupted, opaque=outcome.opaque)

@@ -58,7 +58,7 @@ class Attachment(Stored):
     """An image's bytes, present only in what a model is given. Attached text is added to the message's text."""
 
 
-class Message(Stored):
+class Message(StoredValue, frozen=True):
     role: Literal["user", "assistant", "tool"]
     text: str = ""
     calls: tuple[Call, ...] = ()
