@@ -3,7 +3,7 @@
 import asyncio
 import os
 
-from agentruntime import Agent, App, FunctionModel, ToolRequest, tool
+from agentruntime import Agent, App, FunctionModel, OpenAIModel, ToolRequest, tool
 
 MODEL_SECONDS = float(os.environ.get("MODEL_SECONDS", "0"))
 FINDING, ANSWER = "f" * 500, "a" * 400
@@ -21,4 +21,16 @@ async def lookup(key: str) -> str:
     return FINDING + key
 
 
-app = App(agents=[Agent("tool-turn", model=FunctionModel(model), tools=[lookup])])
+@tool(name="lookup")
+def record(key: str) -> str:
+    """Stands for a tool with an effect, so it is claimed before it runs, in a process of its own."""
+    return FINDING + key
+
+
+app = App(
+    agents=[
+        Agent("tool-turn", model=FunctionModel(model), tools=[lookup]),
+        Agent("plain-tool", model=FunctionModel(model), tools=[record]),
+        Agent("streamed", model=OpenAIModel("bench", base_url=os.environ.get("MODEL_URL", "http://127.0.0.1:1"))),
+    ]
+)
