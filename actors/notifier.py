@@ -14,6 +14,8 @@ from agentruntime.store.matters import Matters
 POLL_SECONDS = 1
 CALL_SECONDS = 20
 RETRY_MS = 30_000
+"""After this, a call whose runner has died is made again."""
+MAX_BACKOFF_MS = 600_000
 BATCH = 64
 
 
@@ -34,13 +36,18 @@ class Notifier:
 
     async def _tell(self, matter: Matter, retry_at: int) -> None:
         async def call(place: Place) -> None:
-            if self._on_event:
-                await place.call(self._on_event, inbox_item(matter))
+            try:
+                if self._on_event:
+                    await place.call(self._on_event, inbox_item(matter))
+            except SystemExit as error:
+                raise RuntimeError from error
 
+        again_at = None
         try:
             async with asyncio.timeout(CALL_SECONDS):
                 await self._places.run(call)
         except Exception as error:
             report("on_event", error)
-            return
-        await self._matters.notified(matter, retry_at)
+            # Waiting as long again as it has waited so far doubles the pause, with no count to store.
+            again_at = now_ms() + min(now_ms() - matter.at, MAX_BACKOFF_MS)
+        await self._matters.reschedule(matter, retry_at, again_at)

@@ -32,9 +32,10 @@ class Matters:
         return [decode_matter(body) for (body,) in await self._database.run("matters", {**query, "limit": limit})]
 
     async def take_notifications(self, retry_at: int, limit: int) -> list[Matter]:
-        """Those that the app has yet to be told of. Each comes up again at `retry_at` unless it is `notified`."""
+        """Those that the app has yet to be told of. Each comes up again at `retry_at` unless rescheduled."""
         rows = await self._database.run("take_notifications", {"now": now_ms(), "retry_at": retry_at, "limit": limit})
         return [decode_matter(body) for (body,) in rows]
 
-    async def notified(self, matter: Matter, retry_at: int) -> None:
-        await self._database.run("notified", (matter.session, matter.number, retry_at))
+    async def reschedule(self, matter: Matter, retry_at: int, again_at: int | None) -> None:
+        """With no `again_at`, the app has been told."""
+        await self._database.run("reschedule_notification", (again_at, matter.session, matter.number, retry_at))

@@ -30,5 +30,5 @@ where (session, number) in (
 )
 returning body
 
--- name: notified
-update runtime.matters set notify_at = null where session = %s and number = %s and notify_at = %s
+-- name: reschedule_notification
+update runtime.matters set notify_at = %s where session = %s and number = %s and notify_at = %s
