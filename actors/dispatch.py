@@ -68,7 +68,7 @@ class Dispatch:
 
             runner = self._runners[worker] = _Runner()
             receive, lost = partial(self._receive, runner), partial(self._lose, worker)
-            runner.link = Link(connect, protocol.decode_news, receive, runner.attempts.__len__, lost)
+            runner.link = Link(connect, protocol.decode_news, receive, lost)
         return self._runners[worker]
 
     def _track(self, resident: Resident, worker: int, operation: int, attempt: int, claimed: bool) -> _Runner:

@@ -1,26 +1,31 @@
-"""A batched, two-way channel to a Ray actor, made of ordinary actor calls.
+"""A batched, ordered, two-way channel to a Ray actor.
 
-A call carries whatever the caller has gathered, and returns as soon as the actor has anything to say or a newer call
-has arrived. So a lone request costs one call, a crowd shares a few, and no fast item waits for a slow one.
+Ray places the actor and tells callers where it listens. The items then travel on a connection of their own, because
+an actor call costs about a millisecond of CPU, which is more than all the rest of a Turn. Whatever one pass of an
+event loop produces goes out as one frame, so a lone item leaves at once and no fast item waits for a slow one.
 """
 
 import asyncio
-import itertools
+import hmac
 import logging
+import os
 import secrets
-import time
-from collections import deque
+import ssl
 from collections.abc import Awaitable, Callable
-from typing import Any, Generic, TypeVar
+from functools import cache
+from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 import msgspec
-from ray.exceptions import RayError, RayTaskError
+import ray
+from ray.exceptions import RayError
 
 from agentruntime.store.batching import spawn
 
-MAX_ITEMS_PER_CALL = 1024
-HOLD_SECONDS = 30
-"""A call returns after this long even with nothing to say, to tell a caller who is gone from a quiet one."""
+SECRET_BYTES = 32
+GREETING_SECONDS = 10
+MAX_UNSENT_BYTES = 1024**3
+"""A peer that falls this far behind is treated as lost."""
+CONGESTED_BYTES = 16 * 1024**2
 
 Sent = TypeVar("Sent")
 Received = TypeVar("Received")
@@ -29,122 +34,150 @@ log = logging.getLogger(__name__)
 _encode = msgspec.msgpack.Encoder().encode
 
 
-class Link(Generic[Sent, Received]):
+class Address(NamedTuple):
+    """It is handed out only through Ray, so whoever knows the secret has passed Ray's authentication."""
+
+    host: str
+    port: int
+    secret: bytes
+
+
+@cache
+def _tls(server: bool) -> ssl.SSLContext | None:
+    """Where Ray's own traffic is encrypted, so is ours, with the same certificates."""
+    if os.environ.get("RAY_USE_TLS", "0").lower() not in ("1", "true"):
+        return None
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER if server else ssl.PROTOCOL_TLS_CLIENT)
+    context.load_cert_chain(os.environ["RAY_TLS_SERVER_CERT"], os.environ["RAY_TLS_SERVER_KEY"])
+    context.load_verify_locations(os.environ["RAY_TLS_CA_CERT"])
+    context.verify_mode = ssl.CERT_REQUIRED
+    return context
+
+
+def _frame(items: list[Any]) -> tuple[bytes, bytes]:
+    body = _encode(items)
+    return len(body).to_bytes(4), body
+
+
+class Outbox(asyncio.Protocol, Generic[Sent]):
+    """One end of a connection. What is put in it after that has closed is dropped."""
+
+    def __init__(self, hear: Callable[[bytes], None], secret: bytes = b"") -> None:
+        """With a `secret`, the other end must send that before anything else."""
+        self._hear, self._secret = hear, secret
+        self._loop = asyncio.get_running_loop()
+        self._transport: asyncio.Transport | None = None
+        self._unread = bytearray()
+        self._flushing = self.lost = False
+        self.items: list[Sent] = []
+
+    def put(self, item: Sent) -> None:
+        self.items.append(item)
+        if not self._flushing:
+            self.flush_soon()
+
+    def flush_soon(self) -> None:
+        self._flushing = True
+        self._loop.call_soon(self._flush)
+
+    def _flush(self) -> None:
+        self._flushing = False
+        if self.lost:
+            self.items = []
+        elif self._transport and self.items:
+            items, self.items = self.items, []
+            self._transport.writelines(_frame(items))
+            if self._transport.get_write_buffer_size() > MAX_UNSENT_BYTES:
+                self.close()
+
+    @property
+    def congested(self) -> bool:
+        return self._transport is not None and self._transport.get_write_buffer_size() > CONGESTED_BYTES
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        if self._secret:
+            self._loop.call_later(GREETING_SECONDS, lambda: self.close() if self._secret else None)
+
+    def data_received(self, data: bytes) -> None:
+        unread = self._unread
+        unread += data
+        if self._secret:
+            if len(unread) < SECRET_BYTES:
+                return
+            if not hmac.compare_digest(unread[:SECRET_BYTES], self._secret):
+                return self.close()
+            self._secret = b""
+            del unread[:SECRET_BYTES]
+        while not self.lost and len(unread) >= (end := 4 + int.from_bytes(unread[:4])):
+            frame = bytes(unread[4:end])
+            del unread[:end]
+            try:
+                self._hear(frame)
+            except Exception:
+                log.exception("a link failed")
+                self.close()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self.lost = True
+        if self._transport:
+            self._transport.abort()
+
+
+async def listen(hear: Callable[[Outbox[Any], bytes], None]) -> Address:
+    """Take links on this node's address in Ray. `hear` gets each frame, and the Outbox that answers its sender."""
+    host: str = ray.util.get_node_ip_address()  # type: ignore[no-untyped-call]
+    secret = secrets.token_bytes(SECRET_BYTES)
+
+    def accept() -> Outbox[Any]:
+        outbox: Outbox[Any] = Outbox(lambda frame: hear(outbox, frame), secret)
+        return outbox
+
+    server = await asyncio.get_running_loop().create_server(accept, host, 0, ssl=_tls(server=True))
+    spawn(server.serve_forever())
+    return Address(host, server.sockets[0].getsockname()[1], secret)
+
+
+class Link(Outbox[Sent], Generic[Sent, Received]):
     """The caller's end. Once it is lost it stays lost, and whatever was sent may or may not have arrived."""
 
     def __init__(
         self,
-        connect: Callable[[], Awaitable[Any]],
+        find: Callable[[], Awaitable[Any]],
         decode: Callable[[bytes], list[Received]],
         receive: Callable[[list[Received]], None],
-        expecting: Callable[[], object],
         on_lost: Callable[[], None],
     ) -> None:
-        """`connect` gives the actor's method. While `expecting`, a call is kept open for it to answer on."""
-        self._decode, self._receive, self._expecting, self._on_lost = decode, receive, expecting, on_lost
-        self._name, self._sequence = secrets.token_hex(8), itertools.count(1)
-        self._items: list[Sent] = []
-        self._calls: deque[Any] = deque()
-        self._method: Any = None
-        self._flushing, self._called = False, asyncio.Event()
-        self.lost = False
-        self._reader = spawn(self._read(connect))
+        """`find` gives the method of the actor that says where it listens."""
+        super().__init__(lambda frame: receive(decode(frame)))
+        self._on_lost, self._greeting = on_lost, b""
+        self._connecting = spawn(self._connect(find))
 
     def send(self, item: Sent) -> None:
-        self._items.append(item)
-        if not self._flushing:
-            self.flush_soon()
+        self.put(item)
 
     def send_later(self, item: Sent) -> None:
-        """For what can wait for the next call."""
-        self._items.append(item)
+        """For what can wait for the next frame."""
+        self.items.append(item)
 
-    def flush_soon(self) -> None:
-        self._flushing = True
-        asyncio.get_running_loop().call_soon(self._flush)
-
-    def _flush(self) -> None:
-        self._flushing = False
-        if self._method is None or self.lost or len(self._calls) > 1:
-            return
-        if self._items or (not self._calls and self._expecting()):
-            batch, self._items = self._items[:MAX_ITEMS_PER_CALL], self._items[MAX_ITEMS_PER_CALL:]
-            self._calls.append(self._method.remote(self._name, next(self._sequence), _encode(batch)))
-            self._called.set()
-            if self._items:
-                self.flush_soon()
-
-    async def _read(self, connect: Callable[[], Awaitable[Any]]) -> None:
+    async def _connect(self, find: Callable[[], Awaitable[Any]]) -> None:
         try:
-            self._method = await connect()
-            while True:
-                self.flush_soon()
-                if not self._calls:
-                    self._called.clear()
-                    await self._called.wait()
-                answer = await self._calls[0]
-                self._calls.popleft()
-                if answer:
-                    self._receive(self._decode(answer))
-        except Exception as error:
-            # `ValueError` is Ray's word for an actor that it cannot find.
-            if isinstance(error, RayTaskError) or not isinstance(error, RayError | ValueError):
-                log.exception("a link failed")
+            host, port, self._greeting = await (await find()).remote()
+            await self._loop.create_connection(lambda: self, host, port, ssl=_tls(server=False))
+        except (RayError, OSError, ValueError):  # The last is Ray's word for an actor that it cannot find.
             self.close()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        # The first frame is sent even if it is empty, so that the actor knows whom to tell its news.
+        cast(asyncio.Transport, transport).write(self._greeting + b"".join(_frame([])))
+        self.flush_soon()
 
     def close(self) -> None:
         if not self.lost:
-            self.lost = True
-            self._reader.cancel()
+            super().close()
+            self._connecting.cancel()
             self._on_lost()
-
-
-class Outbox(Generic[Sent]):
-    """The actor's end of one link."""
-
-    def __init__(self) -> None:
-        self.items: list[Sent] = []
-        self.seen_at = time.monotonic()
-        self._latest = 0
-        self._waiter: asyncio.Future[None] | None = None
-
-    def put(self, item: Sent) -> None:
-        self.items.append(item)
-        if self._waiter is not None:
-            self.release()
-
-    def release(self) -> None:
-        waiter, self._waiter = self._waiter, None
-        if waiter is not None and not waiter.done():
-            waiter.set_result(None)
-
-    async def take(self, sequence: int) -> bytes:
-        # Ray does not order an async actor's calls, and only the newest one may carry answers or wait for them.
-        if sequence < self._latest:
-            return b""
-        self._latest, self.seen_at = sequence, time.monotonic()
-        self.release()
-        if not self.items:
-            self._waiter = asyncio.get_running_loop().create_future()
-            await self._waiter
-            if sequence < self._latest:
-                return b""
-        items, self.items = self.items, []
-        return _encode(items) if items else b""
-
-
-class Outboxes(dict[str, Outbox[Sent]]):
-    """By the name of the link."""
-
-    def __missing__(self, name: str) -> Outbox[Sent]:
-        outbox = self[name] = Outbox()
-        return outbox
-
-    def tidy(self) -> None:
-        """Call this now and then."""
-        now = time.monotonic()
-        for name, outbox in list(self.items()):
-            if now - outbox.seen_at > 4 * HOLD_SECONDS:
-                del self[name]
-            elif now - outbox.seen_at > HOLD_SECONDS:
-                outbox.release()

@@ -50,7 +50,7 @@ class Peer:
         self._numbers = itertools.count()
         self.pending: dict[int, asyncio.Future[Reply]] = {}
         self.link: Link[tuple[int, Submission], tuple[int, Reply]] = Link(
-            connect, protocol.decode_replies, self._receive, self.pending.__len__, self._lose
+            connect, protocol.decode_replies, self._receive, self._lose
         )
 
     @staticmethod
@@ -98,7 +98,7 @@ class Member(Peer):
         """Those that it holds or is about to, each with how many submissions it has yet to account for by parking."""
         self.busy_at = time.monotonic()
         self.notices: Link[protocol.Interest, protocol.Notice] = Link(
-            notices, protocol.decode_notices, lambda batch: hear(self, batch), lambda: True, self.link.close
+            notices, protocol.decode_notices, lambda batch: hear(self, batch), self.link.close
         )
 
     def submit(self, submission: Submission) -> asyncio.Future[Reply]:

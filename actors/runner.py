@@ -9,6 +9,7 @@ from ray.exceptions import RayError
 from agentruntime.actors.config import ActorConfig
 from agentruntime.actors.lanes import Lanes
 from agentruntime.actors.leaseholder import Lease, prepare_process, vital
+from agentruntime.actors.link import Address, listen
 from agentruntime.actors.notifier import Notifier
 from agentruntime.actors.tasks import run_as_task
 from agentruntime.actors.workshop import Workshop
@@ -46,6 +47,7 @@ class Runner:
         self._store = Store(config.store)
         await self._store.open()
         self._workshop = Workshop(config, program, self._store, self._lanes)
+        self._address = await listen(self._workshop.hear)
         self._lease = Lease(config, self._store, self._worker, lambda workers: None)
         await self._lease.renew()
         notifier = Notifier(program.app, self._store.matters, self._lanes)
@@ -53,9 +55,9 @@ class Runner:
         prepare_process()
         return ""
 
-    @ray.method(enable_task_events=False)
-    async def exchange(self, link: str, sequence: int, orders: bytes) -> bytes:
-        return await self._workshop.exchange(link, sequence, orders)
+    async def exchange(self) -> Address:
+        """Where session actors hand it work."""
+        return self._address
 
     @ray.method(enable_task_events=False)
     async def live(self) -> None:

@@ -5,12 +5,10 @@ import logging
 import os
 from functools import partial
 
-import ray
-
 from agentruntime.actors import protocol
 from agentruntime.actors.config import ActorConfig
 from agentruntime.actors.leaseholder import Lease, prepare_process, vital
-from agentruntime.actors.link import Outbox, Outboxes
+from agentruntime.actors.link import Address, Outbox, listen
 from agentruntime.actors.residence import Residence
 from agentruntime.kernel import ids
 from agentruntime.kernel.commands import Reply
@@ -18,7 +16,6 @@ from agentruntime.store.leases import Worker
 from agentruntime.store.parts import Store
 
 TICK_SECONDS = 0.25
-MAX_WAITING_NOTICES = 100_000
 
 log = logging.getLogger(__name__)
 
@@ -30,8 +27,6 @@ def _answer(outbox: Outbox[tuple[int, Reply]], number: int, reply: Reply) -> Non
 class SessionActor:
     def __init__(self, config: ActorConfig, worker: int, seats: int | None) -> None:
         self._config, self._worker, self._seats = config, worker, seats
-        self._replies: Outboxes[tuple[int, Reply]] = Outboxes()
-        self._notices: Outbox[protocol.Notice] = Outbox()
         self._busy = asyncio.Event()
 
     def __repr__(self) -> str:
@@ -44,30 +39,35 @@ class SessionActor:
         self._residence = Residence(
             self._config, self._worker, self._seats, store, self._notify, self._lease.renew_soon
         )
+        # This one has no connection: it holds the notices until the pool's link is there.
+        self._notices: Outbox[protocol.Notice] = Outbox(lambda frame: None)
+        self._forwarded = await listen(partial(self._take, False))
         await self._lease.renew()
         self._loops = [vital(self._lease.keep()), vital(self._tick())]
         prepare_process()
         return ""
 
-    @ray.method(enable_task_events=False)
-    async def exchange(self, link: str, sequence: int, submissions: bytes) -> bytes:
-        """For the actor's own pool."""
-        return await self._take(link, sequence, submissions, True)
+    async def exchange(self) -> Address:
+        """Where its own pool submits commands."""
+        return await listen(partial(self._take, True))
 
-    @ray.method(enable_task_events=False)
-    async def forwarded(self, link: str, sequence: int, submissions: bytes) -> bytes:
-        """For other pools, which have found that a Session is here."""
-        return await self._take(link, sequence, submissions, False)
+    async def forwarded(self) -> Address:
+        """Where other pools do, once they have found that a Session is here."""
+        return self._forwarded
 
-    async def _take(self, link: str, sequence: int, submissions: bytes, from_pool: bool) -> bytes:
-        outbox = self._replies[link]
+    async def notices(self) -> Address:
+        """Where its own pool hears of commits, mail and parkings."""
+        return await listen(self._take_interests)
+
+    def _take(self, from_pool: bool, outbox: Outbox[tuple[int, Reply]], submissions: bytes) -> None:
         for number, submission in protocol.decode_submissions(submissions):
             self._residence.submit(submission, partial(_answer, outbox, number), from_pool)
         self._busy.set()
-        return await outbox.take(sequence)
 
-    @ray.method(enable_task_events=False)
-    async def notices(self, link: str, sequence: int, interests: bytes) -> bytes:
+    def _take_interests(self, outbox: Outbox[protocol.Notice], interests: bytes) -> None:
+        if outbox is not self._notices:
+            outbox.items, self._notices = self._notices.items, outbox
+            outbox.flush_soon()
         for interest in protocol.decode_interests(interests):
             if interest.wanted:
                 self._residence.watched.add(interest.session)
@@ -75,7 +75,6 @@ class SessionActor:
                 self._notify(protocol.Committed(interest.session))
             else:
                 self._residence.watched.discard(interest.session)
-        return await self._notices.take(sequence)
 
     async def sessions(self) -> list[str]:
         """The IDs of the Sessions that it holds now."""
@@ -89,7 +88,7 @@ class SessionActor:
             await asyncio.sleep(0.05)
 
     def _notify(self, notice: protocol.Notice) -> None:
-        if len(self._notices.items) < MAX_WAITING_NOTICES or isinstance(notice, protocol.Parked):
+        if isinstance(notice, protocol.Parked) or not self._notices.congested:
             self._notices.put(notice)
 
     def _hear_of(self, workers: list[Worker]) -> None:
@@ -102,7 +101,6 @@ class SessionActor:
         while True:
             await asyncio.sleep(TICK_SECONDS)
             self._residence.tend()
-            self._replies.tidy()
             if not self._residence.residents:
                 self._busy.clear()
                 await self._busy.wait()

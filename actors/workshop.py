@@ -14,7 +14,7 @@ from agentruntime.actors.claims import Claims
 from agentruntime.actors.config import ActorConfig
 from agentruntime.actors.histories import Histories
 from agentruntime.actors.lanes import Lanes
-from agentruntime.actors.link import Outbox, Outboxes
+from agentruntime.actors.link import Outbox
 from agentruntime.actors.scheduler import Scheduler
 from agentruntime.actors.tasks import run_as_task
 from agentruntime.actors.work import Work
@@ -45,7 +45,6 @@ class Workshop:
         self._config, self._store, self._lanes, self._loop = config, store, lanes, asyncio.get_running_loop()
         self._workbench = Workbench(program, store.artifacts, lanes, self._pause)
         self._claims, self._histories = Claims(store.ledger), Histories()
-        self._outboxes: Outboxes[protocol.News] = Outboxes()
         self._works: dict[tuple[int, int], Work] = {}
         self._unacknowledged: dict[tuple[int, int], tuple[Report, float]] = {}
         self._scheduler = Scheduler[Work](config.bounds.running, config.bounds.running_for_tenant, self._start)
@@ -53,8 +52,7 @@ class Workshop:
         self._pauses: dict[str, asyncio.TimerHandle] = {}
         self._busy = asyncio.Event()
 
-    async def exchange(self, link: str, sequence: int, orders: bytes) -> bytes:
-        outbox = self._outboxes[link]
+    def hear(self, outbox: Outbox[protocol.News], orders: bytes) -> None:
         for order in protocol.decode_orders(orders):
             if isinstance(order, protocol.Run):
                 self._accept(order, outbox)
@@ -67,7 +65,6 @@ class Workshop:
             else:
                 self._hand_over(order, outbox)
         self._busy.set()
-        return await outbox.take(sequence)
 
     async def drain(self) -> None:
         """Return once all work is done and its Outcomes are safe."""
@@ -230,7 +227,6 @@ class Workshop:
                 await self._busy.wait()
             await asyncio.sleep(TICK_SECONDS)
             self._lanes.check()
-            self._outboxes.tidy()
             self._histories.tidy()
             self._mind_slow_work()
             await self._post_unacknowledged(POST_AFTER_SECONDS)
