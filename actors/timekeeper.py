@@ -70,8 +70,7 @@ class Timekeeper:
         catalog, name = self._store.catalog, schedule.target.name
         revision = await catalog.latest(declared_key(schedule.tenant, name))
         revision = revision or await catalog.declare(schedule.tenant, self._program.definitions[name])
-        text = self._program.scheduled_input(schedule)
-        create, admit, close = start_commands(schedule, text, revision.key, moment(tick_at))
+        create, admit, close = start_commands(self._program, schedule, revision.key, moment(tick_at))
         receipt = Receipt(str(UUID(bytes=blake2b(b"schedule %d" % key, digest_size=16).digest())), 0, "admit_input")
         for submission in (Submission(key, create), Submission(key, admit, receipt=receipt), Submission(key, close)):
             reply = await self._pool.submit(submission)

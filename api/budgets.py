@@ -35,11 +35,11 @@ async def inspect_budget(call: Call, session_id: str) -> extensions.BudgetView:
 
 @routes.add("POST", "/v1/sessions/{session_id}/budget")
 async def raise_budget(call: Call, session_id: str, body: contract.BudgetLimits) -> extensions.BudgetView:
-    """Set new, higher limits: up to the Agent's own, or for an admin beyond. A paused Turn goes on."""
+    """Set new, higher limits: up to the Agent's own, or for an admin the App's. A paused Turn goes on."""
     if (limits := Limits.of(body)) == UNLIMITED:
         raise InvalidInput("name a limit to raise: tokens, usd, steps, seconds or depth")
     key, caller = (await call.session(session_id, or_admin=True)).key, call.caller
-    command = ChangeLimits(limits, caller.principal, caller.admin)
+    command = ChangeLimits(limits, caller.principal, caller.admin, call.backend.program.machine_limits)
     await call.submit(key, command, call.receipt("raise_budget", key, body), as_owner=False)
     return await inspect_budget(call, session_id)
 

@@ -51,7 +51,7 @@ async def named_revision(call: Call, name: str) -> Revision:
 
 
 async def create(call: Call, revision: Revision, command: c.Create, receipt: c.Receipt) -> contract.Session:
-    key = new_key()
+    key, command.machine = new_key(), call.backend.program.machine_limits
     reply = await call.submit(key, command, receipt)
     if not isinstance(reply, c.Done):
         return _view(await call.session(reply.subject))

@@ -96,6 +96,7 @@ class Program:
         self.app = app
         self.public = [each.name for each in (*app.agents, *app.workflows)]
         """What callers may open. A sub-agent that the App does not list is reached only through its parent."""
+        self.machine_limits = Limits.of(app.budget.limits())
         self.declared: dict[str, Definable] = {}
         self._signatures: dict[AnyTool, Signature] = {}
         self._tools: dict[str, dict[str, AnyTool]] = {}
@@ -196,7 +197,7 @@ class Program:
         for name, definition in definitions.items():
             if missing := unsupported(definition):
                 raise DefinitionError(f"{name} needs what its runtime does not support: {', '.join(missing)}")
-            if definition.limits.nanodollars is not None and definition.unpriced:
+            if (definition.limits & self.machine_limits).nanodollars is not None and definition.unpriced:
                 raise DefinitionError(
                     f"{name} has a budget in usd, and {definition.unpriced} has no known price: "
                     "give the model price=Price(input=..., output=...)"

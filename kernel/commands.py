@@ -4,7 +4,7 @@ from typing import Literal
 
 from agentruntime.errors import FailureCode
 from agentruntime.extensions import Need
-from agentruntime.kernel.amounts import Limits
+from agentruntime.kernel.amounts import UNLIMITED, Limits
 from agentruntime.kernel.records import Inheritance, Outcome, Parent, TurnSummary
 from agentruntime.messages import Attachment, Stored
 
@@ -16,6 +16,8 @@ class Create(Stored, tag=1):
     limits: Limits
     privileged: bool = False
     inheritance: Inheritance | None = None
+    machine: Limits = UNLIMITED
+    """The host's own budget, which no privilege exceeds."""
 
 
 class Spawn(Stored, tag=2):
@@ -102,6 +104,7 @@ class ChangeLimits(Stored, tag=15):
     limits: Limits
     by: str
     privileged: bool
+    machine: Limits = UNLIMITED
 
 
 class SettleUsage(Stored, tag=16):

@@ -45,14 +45,13 @@ def _check_admissible(definition: Definition, limits: Limits) -> None:
         )
 
 
-def _ceiling(definition: Definition) -> Limits:
-    return _overlaid(Limits(depth=DEFAULT_DEPTH), definition.limits)
+def _with_depth(limits: Limits) -> Limits:
+    return _overlaid(Limits(depth=DEFAULT_DEPTH), limits)
 
 
-def _check_within(definition: Definition, asked: Limits) -> None:
-    ceiling = _ceiling(definition)
+def _check_within(ceiling: Limits, asked: Limits, what: str) -> None:
     if _overlaid(ceiling, asked) != asked & ceiling:
-        raise InvalidInput(f"that is more than {definition.name}'s own budget, which only an admin can exceed")
+        raise InvalidInput(f"that is more than {what}")
 
 
 def _overlaid(limits: Limits, asked: Limits) -> Limits:
@@ -77,7 +76,9 @@ def _create(step: Transition, command: c.Create) -> None:
     definition = revision.definition
     limits = definition.limits
     if command.limits != UNLIMITED:
-        limits = _overlaid(limits, command.limits) if command.privileged else command.limits & _ceiling(definition)
+        limits = _overlaid(limits, command.limits) if command.privileged else command.limits & _with_depth(limits)
+    if command.machine != UNLIMITED:
+        limits = _with_depth(limits) & command.machine
     _check_admissible(definition, limits)
     workflow = definition.kind == "workflow"
     owner = command.tenant, command.principal
@@ -224,8 +225,10 @@ def _change_limits(step: Transition, command: c.ChangeLimits) -> None:
         present = session.account.depth_limit if name == "depth" else getattr(limits, name)
         if value is not None and (present is None or value < present):
             raise InvalidInput("a budget can only be raised, and one of these is below its present limit")
+    _check_within(command.machine, command.limits, "the App's budget, which nobody can exceed")
     if not command.privileged:
-        _check_within(step.definition, command.limits)
+        own = f"{step.definition.name}'s own budget, which only an admin can exceed"
+        _check_within(_with_depth(step.definition.limits), command.limits, own)
     step.emit(r.LimitsChanged(_overlaid(limits, command.limits), command.by))
     _release(step, "budget")
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from agentruntime.agents import Agent, AnyTool, checked_tools
+from agentruntime.budget import Budget
 from agentruntime.errors import DefinitionError
 from agentruntime.extensions import InboxItem
 from agentruntime.models import Model, as_model
@@ -26,7 +27,7 @@ class App:
 
     `models` and `tools` are what Agents created over HTTP may name. `lifespan` is a generator or context manager
     function, plain or async, entered once in each worker process; tools get what it yields as `ctx.deps`.
-    `on_event` is called at least once for each thing that needs a person.
+    `on_event` is called at least once for each thing that needs a person. `budget` caps every Session's, whoever asks.
     """
 
     def __init__(
@@ -39,7 +40,11 @@ class App:
         tools: Sequence[AnyTool] = (),
         lifespan: Callable[..., Any] | None = None,
         on_event: Callable[[InboxItem], Any] | None = None,
+        budget: Budget | None = None,
     ) -> None:
+        self.budget = budget or Budget()
+        if not isinstance(self.budget, Budget) or self.budget.on_exhausted != "pause":
+            raise DefinitionError("App(budget=...) takes a Budget of limits alone: on_exhausted belongs in an Agent's")
         self.agents = _checked(agents, Agent, "agents", "an Agent")
         self.workflows = _checked(workflows, Workflow, "workflows", "a workflow: decorate it with @workflow")
         self.schedules = _checked(schedules, Schedule, "schedules", "a Schedule")

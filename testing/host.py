@@ -192,7 +192,7 @@ class Host:
                 if tick.starts:
                     key = session_for(schedule, tick.at)
                     revision = self.memory.latest[schedule.target.name].key
-                    for command in start_commands(schedule, self.program.scheduled_input(schedule), revision, tick.at):
+                    for command in start_commands(self.program, schedule, revision, tick.at):
                         self.submit(key, command)
                 self.memory.ticks[schedule.name] = (tick.at, key)
                 return True

@@ -144,7 +144,8 @@ class LocalRuntime:
             raise NotFound(f"the app has no Agent or workflow named {name}: it has {', '.join(declared) or 'none'}")
         key = ids.derived_key("session", len(self._memory.logs))
         limits = Limits.of(budget.limits() if budget else None)
-        self._submit(key, c.Create(TENANT, PRINCIPAL, self._memory.latest[name].key, limits))
+        machine = self._host.program.machine_limits
+        self._submit(key, c.Create(TENANT, PRINCIPAL, self._memory.latest[name].key, limits, machine=machine))
         return self._describe(key)
 
     def _describe(self, key: int) -> contract.Session:
@@ -251,7 +252,8 @@ class LocalRuntime:
         return self._follow(state.key, c.CancelTurn(state.turn.number))
 
     def raise_budget(self, session: Addressee, budget: Budget) -> Reply:
-        return self._follow(self._key(session), c.ChangeLimits(Limits.of(budget.limits()), "admin", True))
+        command = c.ChangeLimits(Limits.of(budget.limits()), "admin", True, self._host.program.machine_limits)
+        return self._follow(self._key(session), command)
 
     def upgrade(self, session: Addressee) -> None:
         """Move an idle or a stalled Session to the revision that the app now has."""
