@@ -3,22 +3,10 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from agentruntime.actors.scheduler import Bounds
 from agentruntime.store.parts import StoreConfig
 
 Placement = Literal["elastic", "dedicated"]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Bounds:
-    """The scheduler's, for each runner."""
-
-    running: int = 8192
-    running_for_tenant: int = 4096
-    running_for_model: int = 4096
-    processes_for_each_core: int = 8
-    backlog: int = 100_000
-    """Jobs that one session actor may have handed out before it refuses new Inputs."""
-    backlog_for_tenant: int = 20_000
 
 
 @dataclass(frozen=True, kw_only=True)

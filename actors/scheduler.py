@@ -2,7 +2,21 @@
 
 from collections import Counter, deque
 from collections.abc import Callable, Hashable
+from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bounds:
+    """The scheduler's, for each runner."""
+
+    running: int = 8192
+    running_for_tenant: int = 4096
+    running_for_model: int = 4096
+    processes_for_each_core: int = 8
+    backlog: int = 100_000
+    """Jobs that one session actor may have handed out before it refuses new Inputs."""
+    backlog_for_tenant: int = 20_000
 
 
 class Schedulable(Protocol):

@@ -46,6 +46,10 @@ class Flag(NamedTuple):
     parse: Callable[[str], Any]
 
 
+def _bound(text: str) -> Flag:
+    return Flag(text, "a whole number from 1", _number(int, 1))
+
+
 FLAGS = {
     "app": Flag("the App to serve: app.py, app.py:NAME or MODULE:NAME", "a file or a module", str),
     "port": Flag("the API's port; 0 picks a free one", "a whole number from 0 to 65535", _number(int, 0, 65535)),
@@ -82,6 +86,12 @@ FLAGS = {
     "event_retention_days": Flag("how long events stay readable (default: always)", "0 or more", _number(float, 0)),
     "lease_seconds": Flag("how long a silent owner keeps its Sessions", "a number from 0.1", _number(float, 0.1)),
     "grace_seconds": Flag("how long work may go on after Ctrl-C or SIGTERM", "0 or more", _number(float, 0)),
+    "max_running": _bound("the most model calls, tool calls and workflow steps that one runner has under way"),
+    "max_running_for_tenant": _bound("the same, for one tenant"),
+    "max_running_for_model": _bound("the same, for one model that sets no max_concurrency"),
+    "max_processes_for_each_core": _bound("the most plain tools that one runner has under way, for each core"),
+    "max_backlog": _bound("how much unfinished work one session actor takes on before it refuses Inputs"),
+    "max_backlog_for_tenant": _bound("the same, for one tenant"),
 }
 
 

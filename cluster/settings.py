@@ -1,8 +1,10 @@
 """Everything that `serve` can be told. Each field is a flag and an `AGENT_RUNTIME_...` variable."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Literal
+
+from agentruntime.actors.scheduler import Bounds
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,3 +23,13 @@ class Settings:
     event_retention_days: float | None = None
     lease_seconds: float = 10
     grace_seconds: float = 30
+    max_running: int = Bounds.running
+    max_running_for_tenant: int = Bounds.running_for_tenant
+    max_running_for_model: int = Bounds.running_for_model
+    max_processes_for_each_core: int = Bounds.processes_for_each_core
+    max_backlog: int = Bounds.backlog
+    max_backlog_for_tenant: int = Bounds.backlog_for_tenant
+
+    @property
+    def bounds(self) -> Bounds:
+        return Bounds(**{each.name: getattr(self, f"max_{each.name}") for each in fields(Bounds)})

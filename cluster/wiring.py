@@ -57,6 +57,7 @@ async def _backend(settings: Settings, services: Services) -> Backend:
         placement=settings.placement,
         session_actors=settings.session_actors,
         lease_seconds=settings.lease_seconds,
+        bounds=settings.bounds,
     )
     api = ApiConfig(
         admin_token=services.admin_token,
