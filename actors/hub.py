@@ -2,7 +2,6 @@
 
 import asyncio
 import secrets
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
@@ -16,6 +15,7 @@ from agentruntime.store.sessions import Sessions
 
 POLL_SECONDS = 1
 MAX_WAITING_NOTICES = 256
+MAX_WAITING_BYTES = 1024 * 1024
 MAX_WATCHERS = 20_000
 
 Live = Committed | Spoke
@@ -29,13 +29,14 @@ class Watcher:
         self.session = session
         self.head = 0
         """The last record that the reader knows of. It is told if the store has more."""
-        self._notices: deque[Live] = deque()
+        self._notices: list[Live] = []
+        self._waiting_bytes = 0
         self._waiter: asyncio.Future[None] | None = None
 
     def put(self, notice: Live) -> None:
-        if len(self._notices) >= MAX_WAITING_NOTICES:
-            self._notices.clear()
-            notice = Committed(self.session)
+        self._waiting_bytes += len(notice.text if isinstance(notice, Spoke) else notice.body)
+        if len(self._notices) >= MAX_WAITING_NOTICES or self._waiting_bytes > MAX_WAITING_BYTES:
+            self._notices, self._waiting_bytes, notice = [], 0, Committed(self.session)
         self._notices.append(notice)
         self.interrupt()
 
@@ -48,8 +49,7 @@ class Watcher:
         if not self._notices:
             self._waiter = asyncio.get_running_loop().create_future()
             await self._waiter
-        notices = list(self._notices)
-        self._notices.clear()
+        notices, self._notices, self._waiting_bytes = self._notices, [], 0
         return notices
 
 

@@ -17,6 +17,7 @@ from agentruntime.text import byte_length
 
 KEEP_ALIVE_SECONDS = 10
 ITEMS_PER_WRITE = 256
+TEXT_PER_WRITE_BYTES = 256 * 1024
 SSE_HEADERS = ((b"content-type", b"text/event-stream"), (b"cache-control", b"no-store"), (b"x-accel-buffering", b"no"))
 
 Item = views.FeedItem | extensions.Delta
@@ -42,7 +43,7 @@ async def _position(call: Call, row: SessionRow, cursor: str | None) -> int | co
     key, number = ids.decode("cur", cursor)
     if key == row.key and 0 < number <= row.head:
         since = call.backend.events_since
-        if not since or ((commit := await call.store.sessions.commit_of(key, number)) and commit.at >= since):
+        if not since or await call.store.sessions.commit_of(key, number, since):
             return number
     earliest = await _events(call, row.key, 0, 1)
     return contract.EventGap(cursor, True, earliest[0].cursor if earliest else None)
@@ -89,6 +90,11 @@ class _Reader:
         return [(0, extensions.Delta(self._turn_id, spoke.offset, spoke.text, True))]
 
 
+def _is_enough_to_write(items: list[tuple[int, Item]]) -> bool:
+    texts = (item.text for _, item in items if isinstance(item, extensions.Chunk))
+    return len(items) >= ITEMS_PER_WRITE or sum(map(len, texts)) >= TEXT_PER_WRITE_BYTES
+
+
 async def follow(backend: Backend, session: int, after: int) -> AsyncGenerator[list[tuple[int, Item]], None]:
     """Batches of all that follows record `after`, each item with its number, or 0 if it is transient.
 
@@ -108,7 +114,7 @@ async def follow(backend: Backend, session: int, after: int) -> AsyncGenerator[l
                 async with aclosing(sessions.commits(session, reader.head, marks, backend.events_since)) as commits:
                     async for commit in commits:
                         items += reader.read(commit)
-                        if len(items) >= ITEMS_PER_WRITE:
+                        if _is_enough_to_write(items):
                             yield items
                             items = []
                 reader.head = max(reader.head, row.head)

@@ -18,6 +18,7 @@ from agentruntime.store.database import Database, Row, Transaction, now_ms
 from agentruntime.store.folders import INLINE_BYTES, session_folder
 
 END = 2**62
+PAGE_BYTES = 256 * 1024
 CHECKPOINT_FORMAT = b"\x01"
 """Change this with the shape of `Session`. A checkpoint of another format is ignored, and the log folded instead."""
 
@@ -85,7 +86,8 @@ class Sessions:
     async def bodies(
         self, key: int, head: int, limit: int, marks: int = 0, since: int = 0, backwards: bool = False
     ) -> list[bytes]:
-        query = {"session": key, "head": head, "marks": int(marks), "since": since, "limit": limit}
+        """Up to `limit` of them, and no more once they hold `PAGE_BYTES`."""
+        query = {"session": key, "head": head, "marks": int(marks), "since": since, "limit": limit, "bytes": PAGE_BYTES}
         return [body for (body,) in await self._database.run("log_before" if backwards else "log_after", query)]
 
     async def commits(
@@ -99,14 +101,14 @@ class Sessions:
                 commit = decode_commit(body)
                 head = commit.head
                 yield commit
-            if len(bodies) < limit:
+            if len(bodies) < limit and sum(map(len, bodies)) < PAGE_BYTES:
                 return
-            limit = min(limit * 4, 256) if sum(map(len, bodies)) < 2**20 else 16
+            limit = min(limit * 4, 256)
 
-    async def commit_of(self, key: int, number: int) -> Commit | None:
-        """The commit that holds a record."""
-        bodies = await self.bodies(key, number - 1, 1) if number else []
-        return decode_commit(bodies[0]) if bodies else None
+    async def commit_of(self, key: int, number: int, since: int = 0) -> Commit | None:
+        """The commit that holds a record, if it was made at or after `since`."""
+        bodies = await self.bodies(key, number - 1, 1, 0, since) if number else []
+        return next((commit for commit in map(decode_commit, bodies) if commit.after < number), None)
 
     async def end_of(self, key: int, number: int) -> int:
         """The head of the commit that holds a record, or `END` if there is none."""

@@ -22,14 +22,21 @@ from runtime.sessions s left join runtime.checkpoints c on c.session = s.key
 where s.key = %s and not s.erased
 
 -- name: log_after
-select body from runtime.log
-where session = %(session)s and head > %(head)s and at >= %(since)s and (%(marks)s = 0 or marks & %(marks)s <> 0)
-order by head limit %(limit)s
+-- A page ends with the row that fills it. `length` does not read the body.
+select body from (
+    select head, body, sum(length(body)) over (order by head rows unbounded preceding) - length(body) as earlier_bytes
+    from runtime.log
+    where session = %(session)s and head > %(head)s and at >= %(since)s and (%(marks)s = 0 or marks & %(marks)s <> 0)
+    order by head limit %(limit)s
+) page where earlier_bytes < %(bytes)s order by head
 
 -- name: log_before
-select body from runtime.log
-where session = %(session)s and head < %(head)s and at >= %(since)s and (%(marks)s = 0 or marks & %(marks)s <> 0)
-order by head desc limit %(limit)s
+select body from (
+    select head, body, sum(length(body)) over (order by head desc rows unbounded preceding) - length(body) as earlier_bytes
+    from runtime.log
+    where session = %(session)s and head < %(head)s and at >= %(since)s and (%(marks)s = 0 or marks & %(marks)s <> 0)
+    order by head desc limit %(limit)s
+) page where earlier_bytes < %(bytes)s order by head desc
 
 -- name: heads
 select key, case when erased then -1 else head end from runtime.sessions where key = any (%s::bigint[])
