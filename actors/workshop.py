@@ -48,7 +48,7 @@ class Workshop:
         self._works: dict[tuple[int, int], Work] = {}
         self._unacknowledged: dict[tuple[int, int], tuple[Report, float]] = {}
         self._scheduler = Scheduler[Work](config.bounds.running, config.bounds.running_for_tenant, self._start)
-        self._needs: dict[tuple[int, type, str, bool], Needs] = {}
+        self._needs: dict[tuple[int, type | int, str, bool], Needs] = {}
         self._pauses: dict[str, asyncio.TimerHandle] = {}
         self._busy = asyncio.Event()
 
@@ -94,7 +94,7 @@ class Workshop:
     def _schedule(self, work: Work, definition: Definition) -> None:
         job, what = work.job, work.job.work
         tool = (what.call.name, what.reconciles is None) if isinstance(what, ToolWork) else ("", True)
-        kind = (job.revision, type(what), *tool)
+        kind = (job.revision, what.fallback if isinstance(what, ModelWork) else type(what), *tool)
         if (needs := self._needs.get(kind)) is None:
             needs = self._needs[kind] = self._workbench.needs(definition, job)
             self._define(needs)

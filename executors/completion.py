@@ -6,6 +6,9 @@ from typing import Any, Protocol
 
 from agentruntime.messages import Message
 
+HOSTED_PARTS = "pydantic_ai"
+"""The key in a message's `opaque` that belongs to the adapter for Pydantic AI's providers."""
+
 
 class OfferedTool(Protocol):
     @property

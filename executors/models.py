@@ -167,8 +167,10 @@ def output_problem(program: Program, definition: Definition, text: str) -> str:
     return ""
 
 
-def failure(error: ModelError) -> Outcome:
+def failure(error: ModelError, has_fallback: bool) -> Outcome:
     outcome = Outcome("unknown" if error.maybe_billed else "failed_definite", clean(str(error)))
     outcome.hint = "overflow" if error.overflow else "retry" if error.retryable else ""
     outcome.evidence, outcome.retry_after_ms = outcome.text, round(error.retry_after_seconds * 1000)
+    if has_fallback and not error.overflow and (error.rate_limited or not error.retryable):
+        outcome.hint, outcome.retry_after_ms = "fallback", 0
     return outcome

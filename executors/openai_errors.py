@@ -30,7 +30,8 @@ _IDENTIFIER = re.compile(r"[a-z_]{1,40}(\[\d{1,5}\]|\.[a-z_]{1,20}){0,6}")
 class Refusal:
     """An error's body, in any of the shapes that servers give it."""
 
-    def __init__(self, body: Any) -> None:
+    def __init__(self, body: Any, key_variable: str = "OPENAI_API_KEY") -> None:
+        self._key_variable = key_variable
         if isinstance(body, list) and body:
             body = body[0]
         if isinstance(body, dict):
@@ -66,7 +67,7 @@ class Refusal:
         if status < 400:
             return error("answered with a redirect", "set the base URL to the final address")
         if status == 401 or (status == 400 and _BAD_KEY.search(says)):
-            return error("refused the API key", "set OPENAI_API_KEY or the model's api_key to a valid key")
+            return error("refused the API key", f"set {self._key_variable} or the model's api_key to a valid key")
         if status == 402 or _NO_QUOTA.search(says):
             return error("has no quota left", "add credit or raise the spending limit with the provider")
         if status == 403:

@@ -12,7 +12,7 @@ from typing import Any
 
 import msgspec
 
-from agentruntime.executors.completion import ModelError, ModelRequest, OfferedTool
+from agentruntime.executors.completion import HOSTED_PARTS, ModelError, ModelRequest, OfferedTool
 from agentruntime.executors.openai_endpoint import Endpoint
 from agentruntime.messages import Call, Message
 from agentruntime.models import OpenAIModel
@@ -21,7 +21,7 @@ _STRICT_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 _MAX_CALL_ID_LENGTH = 40
 _CAP_FIELDS = ("max_tokens", "max_completion_tokens")
 _OUR_FIELDS = ("model", "messages", "tools", "n", *_CAP_FIELDS)
-_NO_TEXT = "(empty)"
+NO_TEXT = "(empty)"
 
 
 class RequestWriter:
@@ -130,6 +130,7 @@ def _append(wire: list[dict[str, Any]], message: dict[str, Any]) -> None:
 def _assistant(message: Message) -> dict[str, Any]:
     # Beside calls, an empty string is safer than null: chat templates concatenate it.
     wire = {**(message.opaque or {}), "role": "assistant", "content": message.text if message.text.strip() else ""}
+    wire.pop(HOSTED_PARTS, None)
     if message.calls:
         wire["tool_calls"] = [_call(call) for call in message.calls]
     return wire
@@ -141,7 +142,7 @@ def _call(call: Call) -> dict[str, Any]:
 
 
 def _text(message: Message) -> str:
-    return message.text if message.text.strip() else _NO_TEXT
+    return message.text if message.text.strip() else NO_TEXT
 
 
 def _parts(content: str | list[dict[str, Any]]) -> list[dict[str, Any]]:

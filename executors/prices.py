@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from agentruntime.executors.completion import ModelError
 from agentruntime.executors.openai_endpoint import Endpoint
-from agentruntime.models import Model, OpenAIModel, Price
+from agentruntime.models import HostedModel, Model, OpenAIModel, Price
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, ModelPrice
@@ -16,13 +16,16 @@ def lookup(model: Model) -> tuple[Price | None, int | None]:
     """The price and the context window, each `None` if unknown."""
     if (model.price and model.context_window) or not _is_listed(model):
         return model.price, model.context_window
-    service_tier = model.settings.get("service_tier") if isinstance(model, OpenAIModel) else None
-    price, context_window = _published(model.reference, str(service_tier))
+    settings = model.settings if isinstance(model, OpenAIModel | HostedModel) else {}
+    caches_for_hours = any("cache" in name and "h'" in repr(value) for name, value in settings.items())
+    price, context_window = _published(model.reference, str(settings.get("service_tier")), caches_for_hours)
     return model.price or price, model.context_window or context_window
 
 
 def _is_listed(model: Model) -> bool:
-    """Another server may use one of OpenAI's names for any model, at any price."""
+    """Another server may use one of a provider's names for any model, at any price."""
+    if isinstance(model, HostedModel):
+        return not model.base_url
     if not isinstance(model, OpenAIModel):
         return not model.reference.startswith("function:")
     try:
@@ -32,7 +35,7 @@ def _is_listed(model: Model) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def _published(reference: str, service_tier: str) -> tuple[Price | None, int | None]:
+def _published(reference: str, service_tier: str, caches_for_hours: bool) -> tuple[Price | None, int | None]:
     from genai_prices.data_snapshot import get_snapshot
 
     provider, _, name = reference.partition(":")
@@ -42,7 +45,8 @@ def _published(reference: str, service_tier: str) -> tuple[Price | None, int | N
         return None, None
     prices = _possible_prices(info, service_tier)
     # Writing to a prompt cache can cost more than plain input, and is counted as input.
-    input_price, output_price = _highest(prices, "input_mtok", "cache_write_mtok"), _highest(prices, "output_mtok")
+    input_keys = ["input_mtok", "cache_write_mtok"] + ["cache_write_1h_mtok"] * caches_for_hours
+    input_price, output_price = _highest(prices, *input_keys), _highest(prices, "output_mtok")
     if input_price is None or output_price is None:
         return None, info.context_window
     return Price(input_price, output_price), info.context_window

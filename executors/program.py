@@ -14,12 +14,13 @@ from agentruntime.app import App
 from agentruntime.errors import DefinitionError, WorkflowError
 from agentruntime.executors import prices
 from agentruntime.executors.discovery import Survey
+from agentruntime.executors.providers import provider_class
 from agentruntime.executors.shapes import Adapter, Shape, input_text, result_adapter, signal_types
 from agentruntime.executors.signatures import Signature, json_schema
 from agentruntime.kernel.amounts import Limits
 from agentruntime.kernel.definitions import ApprovalSpec, Contract, Definition, ModelSpec, ToolSpec
 from agentruntime.kernel.turns import unsupported
-from agentruntime.models import FunctionModel, Model, OpenAIModel, as_model
+from agentruntime.models import FunctionModel, HostedModel, Model, as_model
 from agentruntime.names import checked_name
 from agentruntime.schedules import Schedule
 from agentruntime.text import byte_length, clean
@@ -78,6 +79,8 @@ def _terms(rule: ApprovalRule | None) -> ApprovalSpec | None:
 
 
 def _model_spec(model: Model) -> ModelSpec:
+    if isinstance(model, HostedModel):
+        provider_class(model)
     price, window = prices.lookup(model)
     return ModelSpec(
         model.reference,
@@ -87,7 +90,8 @@ def _model_spec(model: Model) -> ModelSpec:
         model.max_output_tokens or 0,
         (price.input * 1000, price.output * 1000) if price else None,
         metered=not isinstance(model, FunctionModel),
-        portable=isinstance(model, OpenAIModel) and not (model.base_url or model.api_key or model.settings),
+        portable=model.portable,
+        fallback=_model_spec(model.fallback) if isinstance(model.fallback, Model) else None,
     )
 
 
@@ -101,7 +105,7 @@ class Program:
         self._signatures: dict[AnyTool, Signature] = {}
         self._tools: dict[str, dict[str, AnyTool]] = {}
         self._shared = {each.name: each for each in app.tools}
-        self._models: dict[tuple[str, str, str], Model] = {}
+        self._models: dict[tuple[str, str, str, int], Model] = {}
         self._outputs: dict[str, pydantic.TypeAdapter[Any]] = {}
         self._digests: dict[str, str] = {}
         self._shapes: dict[tuple[str, bool], Shape] = {}
@@ -169,15 +173,18 @@ class Program:
             return None
         return (self._tools.get(definition.name, {}) if definition.code_digest else self._shared).get(name)
 
-    def model(self, definition: Definition) -> Model | None:
+    def model(self, definition: Definition, fallback: int = 0) -> Model | None:
         """The model that a revision pins, if the app still has it or its name is enough."""
         spec = definition.model
         assert spec is not None
-        key = (definition.name, definition.model_profile, spec.reference)
+        if fallback:
+            spec = spec.at(fallback)
+        key = (definition.name, definition.model_profile, spec.reference, fallback)
         if key not in self._models:
             source = self.source(definition)
             own = source.model if isinstance(source, Agent) else self.app.models.get(definition.model_profile)
-            for model in (own, *self.app.models.values(), as_model(spec.reference) if spec.portable else None):
+            chain = own.chain[fallback:] if own else []
+            for model in (*chain, *self.app.models.values(), as_model(spec.reference) if spec.portable else None):
                 if model and model.reference == spec.reference:
                     self._models[key] = model
                     break
@@ -193,6 +200,8 @@ class Program:
         """Raises `DefinitionError` for whatever could not run."""
         for tool in self.app.tools:
             self.tool_spec(tool)
+        for model in self.app.models.values():
+            _model_spec(model)
         definitions = {name: self._define(each) for name, each in self.declared.items()}
         for name, definition in definitions.items():
             if missing := unsupported(definition):
@@ -266,8 +275,9 @@ class Program:
 
     def unpriced(self, source: Definable, seen: frozenset[str] = frozenset()) -> str:
         """A model with no price that `source` or a descendant uses, if there is one."""
-        if isinstance(source, Agent) and prices.lookup(source.model)[0] is None:
-            return source.model.reference
+        for model in source.model.chain if isinstance(source, Agent) else ():
+            if prices.lookup(model)[0] is None:
+                return model.reference
         tools = source.tools if isinstance(source, Agent) else self._tools[source.name].values()
         below = (self.unpriced(each, seen | {source.name}) for each in _targets(tools) if each.name not in seen)
         return next(filter(None, below), "")

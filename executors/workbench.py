@@ -10,11 +10,12 @@ from agentruntime.executors.completion import ModelError, Provider
 from agentruntime.executors.files import Files
 from agentruntime.executors.place import Place, Places, is_async
 from agentruntime.executors.program import Program
+from agentruntime.executors.providers import provider_for
 from agentruntime.executors.slices import Slicer
 from agentruntime.kernel.definitions import Definition
 from agentruntime.kernel.jobs import Inquiry, Job, ModelWork, SliceWork, ToolWork
 from agentruntime.kernel.records import Outcome
-from agentruntime.models import FunctionModel, Model, OpenAIModel
+from agentruntime.models import FunctionModel, Model
 from agentruntime.tools import Tool
 
 
@@ -36,13 +37,6 @@ class Needs(NamedTuple):
         return bool(self.num_cpus or self.num_gpus or self.memory)
 
 
-def provider_for(model: Model) -> Provider:
-    from agentruntime.executors.openai import OpenAIProvider  # Most task processes never need an HTTP client.
-
-    assert isinstance(model, OpenAIModel)
-    return OpenAIProvider(model)
-
-
 class Workbench:
     """Its own code runs on the caller's event loop, and users' code in `places`."""
 
@@ -55,6 +49,7 @@ class Workbench:
     ) -> None:
         self.program, self._files, self._places, self._on_rate_limit = program, files, places, on_rate_limit
         self._providers: dict[Model, Provider] = {}
+        self._making_provider = asyncio.Lock()
         self.slicer = Slicer(program, files)
 
     async def close(self) -> None:
@@ -65,7 +60,7 @@ class Workbench:
     def needs(self, definition: Definition, job: Job) -> Needs:
         work = job.work
         if isinstance(work, ModelWork):
-            model = self.program.model(definition)
+            model = self.program.model(definition, work.fallback)
             plain = isinstance(model, FunctionModel) and not is_async(model.function)
             reference = model.reference if model else ""
             return Needs(reference, f"model:{reference}", plain, model.max_concurrency if model else None)
@@ -86,9 +81,12 @@ class Workbench:
             try:
                 return await self._ask_model(definition, job, work, on_text)
             except ModelError as error:
-                if error.rate_limited and definition.model:
-                    self._on_rate_limit(f"model:{definition.model.reference}", error.retry_after_seconds)
-                return models.failure(error)
+                assert definition.model is not None
+                spec = definition.model.at(work.fallback)
+                # Calls that have somewhere else to go should not queue behind a pause.
+                if error.rate_limited and not spec.fallback:
+                    self._on_rate_limit(f"model:{spec.reference}", error.retry_after_seconds)
+                return models.failure(error, spec.fallback is not None)
         if isinstance(work, SliceWork):
             return await self.slicer.run(definition, job, work)
         if isinstance(work, Inquiry):
@@ -97,7 +95,7 @@ class Workbench:
         return await tools.keep(self._files, job, result) if isinstance(result, tools.Returned) else result
 
     async def _ask_model(self, definition: Definition, job: Job, work: ModelWork, on_text: models.OnText) -> Outcome:
-        program, model = self.program, self.program.model(definition)
+        program, model = self.program, self.program.model(definition, work.fallback)
         if model is None:
             raise ModelError(
                 f"the app no longer has the model {definition.model_profile}, which this Session's revision pins: "
@@ -113,7 +111,8 @@ class Workbench:
         completion = None
         if not isinstance(model, FunctionModel):
             if model not in self._providers:
-                self._providers[model] = provider_for(model)
+                async with self._making_provider:
+                    self._providers[model] = self._providers.get(model) or await provider_for(model)
             completion = await self._providers[model].complete(request, on_text)
         loop = asyncio.get_running_loop()
 

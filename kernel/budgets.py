@@ -51,9 +51,8 @@ def input_bound(definition: Definition, session: Session, operation: Operation) 
     return prompt + session.measured_tokens + session.history_bytes - session.measured_bytes
 
 
-def for_model(definition: Definition, session: Session, operation: Operation) -> Allowance | Metric:
-    model, account = definition.model, session.account
-    assert model is not None
+def for_model(definition: Definition, model: ModelSpec, session: Session, operation: Operation) -> Allowance | Metric:
+    account = session.account
     work = for_work(account, model.timeout_ms, True)
     if isinstance(work, str):
         return work
@@ -111,6 +110,8 @@ def settlement(
     spec = definition.model
     if not model or spec is None:
         return Amount(0, reserved.steps, milliseconds), NOTHING
+    if attempt.record.fallback:
+        spec = spec.at(attempt.record.fallback)
     input_tokens, output_tokens = outcome.input_tokens, outcome.output_tokens
     if input_tokens is None or output_tokens is None:
         if not spec.metered:

@@ -67,6 +67,11 @@ class ModelSpec(Spec, frozen=True):
     """A provider bills for it, so a missing usage report leaves the cost uncertain."""
     portable: bool = False
     """Its reference says all there is to know, so it can be used after the app has dropped it."""
+    fallback: "ModelSpec | None" = None
+
+    def at(self, fallback: int) -> "ModelSpec":
+        """The model that is this many fallbacks along."""
+        return self.fallback.at(fallback - 1) if fallback and self.fallback else self
 
 
 class Definition(Spec, frozen=True):

@@ -17,6 +17,7 @@ class ModelWork(Stored, tag=1):
     """Dynamic instructions that this Turn has already recorded."""
     summary_input_bytes: int = 0
     """If not 0, summarize the messages instead of answering them."""
+    fallback: int = 0
 
 
 class ToolWork(Stored, tag=2):
@@ -99,9 +100,11 @@ def job_for(
         assert turn is not None
         context_json = turn.context_json
         if isinstance(act, ModelCall):
-            work = ModelWork(session.history[:], max_output_tokens, turn.instructions)
+            work = ModelWork(session.history[:], max_output_tokens, turn.instructions, 0, attempt.record.fallback)
         elif isinstance(act, Summarize):
-            work = ModelWork(session.history[: act.count], max_output_tokens, "", act.input_bytes)
+            work = ModelWork(
+                session.history[: act.count], max_output_tokens, "", act.input_bytes, attempt.record.fallback
+            )
         else:
             work = slice_work(session, turn)
     return Job(

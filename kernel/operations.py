@@ -5,7 +5,7 @@ import json
 from agentruntime.kernel import authority, budgets, ids, jobs, outcomes, streams
 from agentruntime.kernel.amounts import NOTHING, PUBLIC_NAMES, Metric
 from agentruntime.kernel.commands import Abort, Spawn
-from agentruntime.kernel.definitions import Contract, ToolSpec
+from agentruntime.kernel.definitions import Contract, ModelSpec, ToolSpec
 from agentruntime.kernel.records import AttemptRecorded, Held, Outcome, Parent, SignalTaken
 from agentruntime.kernel.runtime import ModelCall, Slice, Subscription, Summarize, Timer, ToolUse
 from agentruntime.kernel.state import Operation
@@ -43,30 +43,47 @@ def _drive_subscription(step: Transition, operation: Operation, act: Subscriptio
         outcomes.conclude(step, operation, "failed_definite", "", "no signal came in time")
 
 
-def _has_attempts_left(operation: Operation, contract: Contract, reconciles: bool = False) -> bool:
-    tries = [each for each in operation.attempts if each.record.reconciles == reconciles]
+def _has_attempts_left(operation: Operation, contract: Contract, reconciles: bool = False, fallback: int = 0) -> bool:
+    tries = [
+        each for each in operation.attempts if (each.record.reconciles, each.record.fallback) == (reconciles, fallback)
+    ]
     ran = sum(each.disposition != "cancelled_definite" for each in tries)
     return ran < contract.max_attempts and len(tries) - ran < outcomes.MAX_FALSE_STARTS
 
 
 def _drive_step(step: Transition, operation: Operation) -> None:
     """A model call or a slice of a workflow: neither has an effect, so either may be tried again."""
-    definition, model = step.definition, step.definition.model
+    definition, model, fallback = step.definition, step.definition.model, 0
+    if operation.attempts and model and model.fallback:
+        fallback = _fallback_due(model, operation)
+        model = model.at(fallback)
     if isinstance(operation.act, Slice) or model is None:
         contract = SLICE_CONTRACT
     else:
-        contract = SUMMARY_CONTRACT if isinstance(operation.act, Summarize) else model.contract
-    if operation.attempts and not _has_attempts_left(operation, contract):
+        contract = _model_contract(model, operation)
+    if operation.attempts and not _has_attempts_left(operation, contract, False, fallback):
         outcomes.exhaust(step, operation)
     elif _may_start(step):
-        if contract is SLICE_CONTRACT:
+        if model is None or contract is SLICE_CONTRACT:
             allowance = budgets.for_work(step.session.account, definition.step_timeout_ms, True)
         else:
-            allowance = budgets.for_model(definition, step.session, operation)
+            allowance = budgets.for_model(definition, model, step.session, operation)
         if isinstance(allowance, str):
             _lack(step, operation, allowance)
         else:
-            _attempt(step, operation, contract, allowance)
+            _attempt(step, operation, contract, allowance, False, fallback)
+
+
+def _model_contract(model: ModelSpec, operation: Operation) -> Contract:
+    return SUMMARY_CONTRACT if isinstance(operation.act, Summarize) else model.contract
+
+
+def _fallback_due(first: ModelSpec, operation: Operation) -> int:
+    """Stay with the model of the last Attempt until there is no use in asking it again."""
+    last = operation.attempts[-1].record.fallback
+    model, refused = first.at(last), operation.setback is not None and operation.setback.hint == "fallback"
+    spent = refused or not _has_attempts_left(operation, _model_contract(model, operation), False, last)
+    return last + 1 if spent and model.fallback else last
 
 
 def _drive_tool(step: Transition, operation: Operation, act: ToolUse) -> None:
@@ -132,10 +149,19 @@ def _lack(step: Transition, operation: Operation, metric: Metric) -> None:
 
 
 def _attempt(
-    step: Transition, operation: Operation, contract: Contract, allowance: budgets.Allowance, reconciles: bool = False
+    step: Transition,
+    operation: Operation,
+    contract: Contract,
+    allowance: budgets.Allowance,
+    reconciles: bool = False,
+    fallback: int = 0,
 ) -> None:
     step.consulted |= step.session.parent is not None and not reconciles
-    step.emit(AttemptRecorded(operation.number, step.epoch, step.worker, contract, allowance.reserved, reconciles))
+    step.emit(
+        AttemptRecorded(
+            operation.number, step.epoch, step.worker, contract, allowance.reserved, reconciles, 0, fallback
+        )
+    )
     caps = allowance.timeout_ms, allowance.max_output_tokens
     step.jobs.append(jobs.job_for(step.session, operation, operation.attempts[-1], *caps, step.authority.stamp))
 

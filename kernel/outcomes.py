@@ -120,7 +120,7 @@ def _is_final(operation: Operation, attempt: Attempt, outcome: Outcome) -> bool:
     if outcome.disposition == "succeeded" or attempt.record.child:
         return True
     if not attempt.record.contract.consequential:
-        return outcome.disposition != "cancelled_definite" and outcome.hint not in ("retry", "stalled")
+        return outcome.disposition != "cancelled_definite" and outcome.hint not in ("retry", "stalled", "fallback")
     if outcome.disposition != "failed_definite":
         return False
     if attempt.record.reconciles:
@@ -146,7 +146,7 @@ def _contradicts(operation: Operation, attempt: Attempt, outcome: Outcome, resul
 def _backoff_ms(step: Transition, operation: Operation, outcome: Outcome) -> int:
     """The first retry after a lost worker is at once. Others double, spread by Session so that they do not bunch."""
     tries = len(operation.attempts)
-    if outcome.hint == "stalled" or (tries == 1 and outcome.disposition != "failed_definite"):
+    if outcome.hint in ("stalled", "fallback") or (tries == 1 and outcome.disposition != "failed_definite"):
         return min(outcome.retry_after_ms, MAX_RETRY_AFTER_MS)
     delay = min(250 << min(tries - 1, 8), MAX_BACKOFF_MS)
     return max(delay + step.session.key % delay // 2, min(outcome.retry_after_ms, MAX_RETRY_AFTER_MS))

@@ -27,7 +27,7 @@ class File(Stored):
     content: bytes | None = None
 
 
-Hint = Literal["", "retry", "overflow", "stalled", "invalid_output"]
+Hint = Literal["", "retry", "overflow", "stalled", "invalid_output", "fallback"]
 
 
 class Outcome(Stored):
@@ -205,6 +205,8 @@ class AttemptRecorded(Stored, tag=11):
     reserved: Amount = NOTHING
     reconciles: bool = False
     child: int = 0
+    fallback: int = 0
+    """For a model call, how many fallbacks along from the Agent's own model it goes."""
 
 
 class Dispatched(Stored, tag=12):

@@ -33,7 +33,9 @@ def end_reply(step: Transition, outcome: Outcome) -> None:
     start = turn.offset - turn.reply_offset
     if outcome.disposition != "succeeded":
         # Readers may have seen a lost Attempt's text as deltas, even if none of it became durable.
-        if not outcome.interrupted and (start or (outcome.disposition == "unknown" and outcome.hint == "retry")):
+        if not outcome.interrupted and (
+            start or (outcome.disposition == "unknown" and outcome.hint in ("retry", "fallback"))
+        ):
             earlier = turn.text[: turn.reply_offset].decode()
             step.emit(TextReset(turn.number))
             write(step, earlier)

@@ -78,8 +78,9 @@ def operation(session: int, definition: Definition, story: Story) -> extensions.
         record = attempt.record
         purpose: Literal["run", "reconcile"] = "reconcile" if record.reconciles else "run"
         times = moment(attempt.at), moment_if(ends.get(attempt.number))
+        fallback = definition.model.at(record.fallback).reference if record.fallback and definition.model else None
         return extensions.AttemptView(
-            ordinals[attempt.number], purpose, record.epoch, _contract(record.contract), *times
+            ordinals[attempt.number], purpose, record.epoch, _contract(record.contract), *times, fallback
         )
 
     return extensions.Operation(

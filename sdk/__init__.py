@@ -25,7 +25,7 @@ from agentruntime.errors import (
     WorkflowError,
 )
 from agentruntime.messages import Artifact, Message, ToolRequest
-from agentruntime.models import FunctionModel, OpenAIModel, Price
+from agentruntime.models import FunctionModel, HostedModel, OpenAIModel, Price
 from agentruntime.schedules import Schedule
 from agentruntime.tools import ApprovalRule, ToolContext, tool
 from agentruntime.workflows import Context, DetachedResult, Migration, Workflow, workflow
@@ -57,6 +57,7 @@ __all__ = [
     "Denied",
     "DetachedResult",
     "FunctionModel",
+    "HostedModel",
     "InvalidInput",
     "Message",
     "Migration",

@@ -174,6 +174,8 @@ class AttemptView(Body, frozen=True):
     contract: ExecutorContract
     recorded_at: datetime
     ended_at: datetime | None = None
+    fallback: str | None = None
+    """The model that was asked, if it was not the Agent's own."""
 
 
 class OutcomeView(Body, frozen=True):

@@ -9,6 +9,7 @@ from agentruntime.errors import DefinitionError
 from agentruntime.messages import Message, ToolRequest
 
 FunctionReply = str | Sequence[ToolRequest]
+MAX_CHAIN = 4
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,10 @@ class Price:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Model:
-    """What all models share. A price and a context window left out are looked up by the model's name."""
+    """What all models share. A price and a context window left out are looked up by the model's name.
+
+    `fallback` is asked in its place once it is rate limited, refuses, or has used up its `max_attempts`.
+    """
 
     price: Price | None = None
     context_window: int | None = None
@@ -33,8 +37,13 @@ class Model:
     timeout: timedelta = timedelta(minutes=10)
     max_attempts: int = 5
     max_concurrency: int | None = None
+    fallback: "Model | str | None" = None
 
     def __post_init__(self) -> None:
+        if self.fallback is not None:
+            object.__setattr__(self, "fallback", as_model(self.fallback))
+        if len(self.chain) > MAX_CHAIN:
+            raise DefinitionError(f"a model may have at most {MAX_CHAIN - 1} fallbacks behind it")
         for name in ("context_window", "max_output_tokens", "max_attempts", "max_concurrency"):
             value = getattr(self, name)
             if value is not None and (not isinstance(value, int) or value < 1):
@@ -46,6 +55,16 @@ class Model:
     def reference(self) -> str:
         """`PROVIDER:NAME`: what an Agent revision pins."""
         raise NotImplementedError
+
+    @property
+    def chain(self) -> "list[Model]":
+        """This model and its fallbacks, in the order that they are asked."""
+        return [self, *(self.fallback.chain if isinstance(self.fallback, Model) else ())]
+
+    @property
+    def portable(self) -> bool:
+        """Its reference is enough to reach it."""
+        return False
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +84,44 @@ class OpenAIModel(Model):
     def reference(self) -> str:
         return f"openai:{self.name}"
 
+    @property
+    def portable(self) -> bool:
+        return not (self.base_url or self.api_key or self.settings)
+
+
+@dataclass(frozen=True, eq=False)
+class HostedModel(Model):
+    """A model of any provider that Pydantic AI knows, named as there: `PROVIDER:NAME`.
+
+    `settings` are Pydantic AI's model settings. `options` go to its provider's class, as `base_url` and `api_key` do.
+    """
+
+    name: str
+    _: KW_ONLY
+    base_url: str | None = None
+    api_key: str | None = field(default=None, repr=False)
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    options: Mapping[str, Any] = field(default_factory=dict, repr=False)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not all(_split(self.name)):
+            raise DefinitionError(f'{self.name!r} does not name a model: write "PROVIDER:NAME"')
+        if self.provider == "openai":
+            raise DefinitionError('use OpenAIModel for "openai:NAME", or "openai-responses:NAME" for that API')
+
+    @property
+    def provider(self) -> str:
+        return _split(self.name)[0]
+
+    @property
+    def reference(self) -> str:
+        return ":".join(_split(self.name))
+
+    @property
+    def portable(self) -> bool:
+        return not (self.base_url or self.api_key or self.settings or self.options)
+
 
 @dataclass(frozen=True, eq=False)
 class FunctionModel(Model):
@@ -77,10 +134,17 @@ class FunctionModel(Model):
         return f"function:{getattr(self.function, '__name__', type(self.function).__name__)}"
 
 
+def _split(reference: object) -> tuple[str, str]:
+    provider, _, name = reference.partition(":") if isinstance(reference, str) else ("", "", "")
+    return provider.strip().lower(), name.strip()
+
+
 def as_model(model: Model | str) -> Model:
     if isinstance(model, Model):
         return model
-    provider, _, name = model.strip().partition(":") if isinstance(model, str) else ("", "", "")
-    if provider == "openai" and name:
-        return OpenAIModel(name)
-    raise DefinitionError(f'{model!r} is not a model: write "openai:NAME", OpenAIModel(...) or FunctionModel(...)')
+    provider, name = _split(model)
+    if provider and name:
+        return OpenAIModel(name) if provider == "openai" else HostedModel(model)
+    raise DefinitionError(
+        f'{model!r} is not a model: write "PROVIDER:NAME", as in "openai:gpt-5", or FunctionModel(...)'
+    )

@@ -58,8 +58,8 @@ class _Program(Program):
     def _stand_in(self, definition: Definition) -> Model | None:
         return next((self._stand_ins[name] for name in self._names(definition) if name in self._stand_ins), None)
 
-    def model(self, definition: Definition) -> Model | None:
-        return self._stand_in(definition) or super().model(definition)
+    def model(self, definition: Definition, fallback: int = 0) -> Model | None:
+        return self._stand_in(definition) or super().model(definition, fallback)
 
     @cached_property
     def definitions(self) -> dict[str, Definition]:
