@@ -1,6 +1,6 @@
 """What every actor and task of one `serve` is told."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from agentruntime.actors.scheduler import Bounds
@@ -20,7 +20,7 @@ class ActorConfig:
     placement: Placement = "elastic"
     session_actors: int | None = None
     lease_seconds: float = 10
-    bounds: Bounds = Bounds()
+    bounds: Bounds = field(default_factory=Bounds)
 
 
 def actor_name(role: str, worker: int) -> str:

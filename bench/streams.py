@@ -71,7 +71,7 @@ async def crowd(http, server, streams, rate, seconds):
     async def converse(index, session, stream):
         await asyncio.sleep(2 * index / streams)
         await post(http, f"{session}/inputs", text(f"{rate * seconds} {1 / rate}"))
-        with stream:
+        async with stream:
             return await read_turn(stream, rate * seconds)
 
     watched = [*server.processes(), psutil.Process()]

@@ -22,9 +22,9 @@ def count_leaves(client):
 
 def test_a_tree_wider_and_deeper_than_slots_and_actors_completes_when_dedicated(shared_server, model_server, effects):
     flags = [*BOUNDS, "--placement", "dedicated"]
-    with shared_server(APPS / "crowds.py", *flags, env=environment(model_server, effects)) as server:
-        with connect(server) as client:
-            count_leaves(client)
+    env = environment(model_server, effects)
+    with shared_server(APPS / "crowds.py", *flags, env=env) as server, connect(server) as client:
+        count_leaves(client)
 
 
 @pytest.fixture(scope="module")

@@ -296,7 +296,7 @@ def test_an_idle_session_is_upgraded_as_a_recorded_step(client, admin, model_ser
     gate = Gate()
     script = model_server.script([gate, "Yes."])
     first = admin.create_agent(key, model_profile="scripted", instructions="Be old.")
-    session, turn = start(client, key, script.key)
+    session, _ = start(client, key, script.key)
     second = admin.revise_agent(first.id, model_profile="scripted", instructions="Be new.")
     with pytest.raises(Conflict, match="idle"):
         client.upgrade_session(session)

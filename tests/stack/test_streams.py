@@ -215,7 +215,7 @@ def test_expired_events_give_a_gap_and_leave_the_transcript(servers, near):
     query(servers[0], "update runtime.log set at = at - 2 * 86400000 where session = %s", session)
     near.ask(session, "new")
     kept = near.list_events(session).events
-    assert [(event.sequence, event.kind) for event in kept][0] == (5, "input.accepted")
+    assert (kept[0].sequence, kept[0].kind) == (5, "input.accepted")
     gap = EventGap(cursor, True, kept[0].cursor)
     assert (near.list_events(session, after=cursor).gap, near.inspect_session(session).recent_events) == (gap, kept)
     with near.stream(session, after=cursor) as stream:
