@@ -68,7 +68,7 @@ class Bank(ExitStack):
     def tenant(self):
         """The admin of a new tenant, and one of its users."""
         name = unique_name()
-        return self.person("boss", "admin", tenant=name), self.person("ada", tenant=name)
+        return self.person("boss", "admin", tenant=name), self.person("ada", "developer", tenant=name)
 
     def start(self, *replies, client=None, agent="bank", text="", context=None):
         """Start a Turn whose model gives these replies, and after them recites."""

@@ -1,4 +1,4 @@
-"""What becomes of a call under each declaration when it raises, passes its timeout, loses its process or is cancelled."""
+"""A call under each declaration, when it raises, passes its timeout, loses its process or is cancelled."""
 
 import psutil
 import pytest

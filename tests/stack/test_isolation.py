@@ -1,0 +1,127 @@
+"""Every route that the server lists, tried by those whom its subject does not belong to."""
+
+import re
+
+import pytest
+
+from agentruntime.contract import PolicyRule
+from tests.stack.bank import call
+from tests.stack.test_contract import AGENT, RULES, text
+from tests.support.services import unique_name
+
+BODIES = {
+    "/ask": {"text": "Hello"},
+    "/steer": {"text": "Hello"},
+    "/inputs": text("Hello"),
+    "/decide": {"decision": "approved"},
+    "/budget": {"tokens": 10**9},
+    "/budget/settle": {"tokens": 0},
+    "{operation_id}/settle": {"disposition": "succeeded"},
+    "{agent_id}/revisions": AGENT,
+    "{policy_name}/revisions": {"expected_revision": 1, "rules": RULES},
+    "/admin/agents": AGENT | {"name": "mine"},
+    "/admin/policies": {"name": "mine", "rules": RULES},
+    "/admin/tokens": {"principal": "me"},
+    "/ag-ui/{agent}": {"threadId": "t", "runId": "r", "messages": [{"id": "m", "role": "user", "content": "Hello"}]},
+}
+"""By the end of the path. A body that is not valid is refused before its subject is looked up, and proves nothing."""
+TENANTS_OWN = ("/v1/agents", "/v1/models", "/v1/ag-ui/{agent}")
+ADMINS_MAY = ("/budget", "/budget/settle", "/v1/operations/{operation_id}", "{operation_id}/settle")
+
+
+class Holdings:
+    """One of everything, which belongs to `ada` or to her tenant, with a Turn that waits for her."""
+
+    def __init__(self, bank):
+        self.admin, self.ada = admin, ada = bank.tenant()
+        self.name = name = unique_name()
+        agent = admin.create_agent(name, **AGENT)
+        admin.create_policy(name, [PolicyRule("t", "denied")])
+        self.run = run = bank.start([call("once", "raise"), call("guarded")], client=ada)
+        unknown, waiting = run.reaches("uncertain", "awaiting_approval")
+        self.private = {
+            "session_id": run.session,
+            "turn_id": run.turn,
+            "operation_id": unknown.id,
+            "approval_id": waiting.approval.id,
+            "artifact_id": ada.upload_artifact(b"notes", idempotency_key=name).id,
+            "token_id": admin.create_token("spare").id,
+        }
+        self.shared = {"agent_id": agent.id, "revision_id": agent.revision_id, "policy_name": name, "agent": name}
+        self.parameters = self.private | self.shared | {"revision": "1", "name": "any"}
+
+    def snapshot(self):
+        admin, ada = self.admin, self.ada
+        return (
+            ada.inspect_session(self.run.session),
+            ada.list_sessions(),
+            ada.read_artifact(self.private["artifact_id"]),
+            admin.list_agents(),
+            admin.list_policies(),
+            admin.list_tokens(),
+        )
+
+    def request(self, client, method, path, **options):
+        body = next((body for ending, body in BODIES.items() if path.endswith(ending)), {})
+        return client.http.request(
+            method, path.format(**self.parameters), json=body if method == "POST" else None, **options
+        )
+
+
+@pytest.fixture(scope="module")
+def holdings(bank):
+    return Holdings(bank)
+
+
+@pytest.fixture(scope="module")
+def routes(bank):
+    paths = bank.admin.http.get("/openapi.json").json()["paths"]
+    found = [(method.upper(), path) for path in paths for method in paths[path] if path.startswith("/v1/")]
+    assert len(found) > 21
+    return found
+
+
+def test_every_route_needs_a_token(holdings, routes):
+    for method, path in routes:
+        for authorization in ("", "Bearer ar_unknown"):
+            response = holdings.request(holdings.ada, method, path, headers={"Authorization": authorization})
+            assert response.status_code == 401, (method, path)
+
+
+@pytest.mark.parametrize(
+    "who", ["a neighbour", "her namesake in another tenant", "another tenant's admin", "her admin"]
+)
+def test_nobody_else_gets_anything_from_any_route(bank, holdings, routes, who):
+    foreign_admin, namesake = bank.tenant()
+    neighbour = bank.person("eve", "supervisor", "developer", tenant=holdings.ada.me().tenant)
+    client = {"a neighbour": neighbour, "another tenant's admin": foreign_admin, "her admin": holdings.admin}.get(
+        who, namesake
+    )
+    before, same_tenant = holdings.snapshot(), client in (neighbour, holdings.admin)
+    for method, path in routes:
+        for_admins = path.startswith("/v1/admin/")
+        if (same_tenant and path in TENANTS_OWN) or (
+            client is holdings.admin and (for_admins or path.endswith((*ADMINS_MAY, "/operations", "/inbox")))
+        ):
+            continue
+        response = holdings.request(client, method, path)
+        if re.search(r"{\w+}", path) or (for_admins and client is not foreign_admin):
+            assert response.status_code == 404, (method, path, response.text)
+        for value in (*holdings.private.values(), *holdings.shared.values()):
+            assert value not in response.text, (method, path)
+
+    session, revision = holdings.run.session, holdings.shared["revision_id"]
+    assert client.list_approvals(session_id=session).approvals == []
+    assert client is holdings.admin or client.list_inbox(session_id=session).items == []
+    assert client.http.get("/v1/idempotency", headers={"Idempotency-Key": holdings.name}).status_code == 404
+    for body in () if same_tenant else ({"agent": holdings.name}, {"agent_revision_id": revision}):
+        assert client.http.post("/v1/sessions", json=body).status_code == 404
+    assert holdings.snapshot() == before
+
+
+def test_the_same_requests_find_their_subject_for_its_owner(holdings, routes):
+    """Or the refusals above could be those of a mistaken path."""
+    for method, path in routes:
+        if method == "GET" and not path.endswith(("/stream", "{name}", "/idempotency")):
+            client = holdings.admin if path.startswith("/v1/admin/") else holdings.ada
+            assert holdings.request(client, method, path).is_success, path
