@@ -92,7 +92,8 @@ class SessionActor:
             self._notices.put(notice)
 
     def _hear_of(self, workers: list[Worker]) -> None:
-        if not workers:
+        # On a clean stop its lease may be revoked before Ray has ended it, and Ray reports an exit as a crash.
+        if not workers and not self._residence.draining:
             log.warning("this actor's lease ran out, and its Sessions have gone to others")
             os._exit(0)
         self._residence.hear_of(workers)
