@@ -7,6 +7,7 @@ from typing import Any
 from fastapi import FastAPI
 from fastapi.responses import JSONResponse, Response
 from starlette.middleware.cors import CORSMiddleware
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from agentruntime.api import (
     agents,
@@ -45,8 +46,17 @@ MODULES = (
 )
 
 
+class _Application(FastAPI):
+    """The API's routes deal with their own errors and limits, so they skip FastAPI's middleware for those."""
+
+    api: ASGIApp
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await (self.api if scope.get("path", "").startswith("/v1/") else super().__call__)(scope, receive, send)
+
+
 def build(backend: Backend, is_ready: Callable[[], bool]) -> FastAPI:
-    app = FastAPI(title="agentruntime", version=version("agentruntime"), redirect_slashes=False, redoc_url=None)
+    app = _Application(title="agentruntime", version=version("agentruntime"), redirect_slashes=False, redoc_url=None)
     authenticator, describer = Authenticator(backend), Describer()
     endpoints = [endpoint for module in MODULES for endpoint in module.routes]
     app.router.routes[:0] = [Route(each, backend, authenticator, **describer.describe(each)) for each in endpoints]
@@ -71,9 +81,10 @@ def build(backend: Backend, is_ready: Callable[[], bool]) -> FastAPI:
         return document
 
     app.openapi = openapi  # type: ignore[method-assign]
+    app.api = app.router.app
     if origins := backend.config.cors_origins:
         exposed = ["X-Request-ID", "Retry-After", "Digest", NEEDS_HEADER]
-        app.add_middleware(
-            CORSMiddleware, allow_origins=origins, allow_methods=["*"], allow_headers=["*"], expose_headers=exposed
+        app.api = CORSMiddleware(
+            app.api, allow_origins=origins, allow_methods=["*"], allow_headers=["*"], expose_headers=exposed
         )
     return app

@@ -17,6 +17,7 @@ from agentruntime.actors.sweep import Sweep
 from agentruntime.actors.timekeeper import Timekeeper
 from agentruntime.api.application import build
 from agentruntime.api.backend import LOCAL_TENANT, ApiConfig, Backend
+from agentruntime.api.connection import Connection
 from agentruntime.cluster.services import Services
 from agentruntime.cluster.settings import Settings
 from agentruntime.executors.loading import load_app
@@ -83,6 +84,7 @@ async def _run(settings: Settings, services: Services, listener: socket.socket, 
         config = uvicorn.Config(
             app,
             lifespan="off",
+            http=Connection,
             ws="none",
             log_level="warning",
             access_log=False,

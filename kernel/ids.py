@@ -4,6 +4,7 @@ Whatever belongs to a Session is named by the Session's 63-bit key and the numbe
 ID leads straight to its row with no index of its own. IDs are scrambled but not secret: ownership authorizes.
 """
 
+from functools import lru_cache
 from hashlib import blake2b
 from string import ascii_letters, digits
 from typing import Literal, get_args
@@ -48,6 +49,7 @@ def decode(kind: Kind, text: str) -> tuple[int, int]:
     return (0, 0) if key >> KEY_BITS else (key, number)
 
 
+@lru_cache(maxsize=4096)
 def key_of(kind: Kind, text: str) -> int:
     """The key in the ID of something that stands alone, such as a Session."""
     key, number = decode(kind, text)

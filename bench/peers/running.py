@@ -2,19 +2,18 @@
 
 import os
 import signal
-import socket
 import subprocess
 import sys
 import tempfile
 import uuid
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import httpx
 
 from agentruntime.cluster import binaries
 from bench.harness import QUESTION, post
-from tests.support.services import Postgres, until
+from tests.support.services import Postgres, is_listening, until
 
 ROOT = Path(__file__).parents[2]
 HOME = ROOT / ".tools" / "peers"
@@ -33,11 +32,6 @@ def install():
         npm = ["npm", "install", "--silent", "--ignore-scripts", "--prefix", HOME, "@restatedev/restate-server"]
         subprocess.run(npm, check=True)
         (HOME / "installed").touch()
-
-
-def _listens(port):
-    with suppress(OSError), socket.create_connection(("127.0.0.1", port), 1):
-        return True
 
 
 async def conversation(http):
@@ -61,7 +55,7 @@ def running(peer, env):
             process = subprocess.Popen(command, env=env, cwd=ROOT, stdout=log, stderr=log, start_new_session=True)
             cleanup.callback(process.wait)
             cleanup.callback(os.killpg, process.pid, signal.SIGKILL)
-            until(lambda: _listens(port) or process.poll() is not None, timeout=120)
+            until(lambda: is_listening(port) or process.poll() is not None, timeout=120)
             assert process.poll() is None, (folder / "log").read_text()
 
         if peer == "restate":
@@ -98,6 +92,6 @@ def _start_restate(start, folder):
     )
     deployment = {"uri": "http://127.0.0.1:9080"}
     until(
-        lambda: httpx.post("http://127.0.0.1:9070/deployments", json=deployment).is_success and _listens(8080),
+        lambda: httpx.post("http://127.0.0.1:9070/deployments", json=deployment).is_success and is_listening(8080),
         timeout=60,
     )
