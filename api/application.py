@@ -16,8 +16,10 @@ from agentruntime.api import (
     budgets,
     events,
     operations,
+    pages,
     policies,
     sessions,
+    sign_in,
     tokens,
     transcript,
     turns,
@@ -42,6 +44,7 @@ MODULES = (
     agents,
     policies,
     tokens,
+    sign_in,
     workflows,
 )
 
@@ -56,10 +59,13 @@ class _Application(FastAPI):
 
 
 def build(backend: Backend, is_ready: Callable[[], bool]) -> FastAPI:
-    app = _Application(title="agentruntime", version=version("agentruntime"), redirect_slashes=False, redoc_url=None)
+    app = _Application(
+        title="agentruntime", version=version("agentruntime"), redirect_slashes=False, docs_url=None, redoc_url=None
+    )
     authenticator, describer = Authenticator(backend), Describer()
     endpoints = [endpoint for module in MODULES for endpoint in module.routes]
     app.router.routes[:0] = [Route(each, backend, authenticator, **describer.describe(each)) for each in endpoints]
+    app.router.routes += [sign_in.redeeming_route(backend), *pages.routes()]
     app.router.default = no_route
 
     @app.get("/healthz", tags=["health"])

@@ -33,6 +33,9 @@ def _parser() -> argparse.ArgumentParser:
         epilog="Each flag is also a variable: --database-url is AGENT_RUNTIME_DATABASE_URL, and so on.",
     )
     add_flags(serve)
+    serve.add_argument(
+        "--reload", action="store_true", help="restart the runtime when a Python file of the app changes"
+    )
     serve.set_defaults(run=_serve)
     commands.add_parser("setup", help="fetch the embedded Postgres now, not at first start").set_defaults(run=_setup)
     client_commands.register(commands)
@@ -42,7 +45,7 @@ def _parser() -> argparse.ArgumentParser:
 def _serve(arguments: argparse.Namespace) -> int:
     from agentruntime.cluster.serve import serve
 
-    serve(read_settings(arguments))
+    serve(read_settings(arguments), arguments.reload)
     return 0
 
 

@@ -47,6 +47,7 @@ def register(subparsers: Subparsers) -> None:
     finding.add_argument("--failed", nargs="?", const="", metavar="WHY", help="it definitely did not happen")
     _add_limit(settle)
     _register_tokens(subparsers)
+    _command(subparsers, "console", "manage:console_link", "print a link that signs you in to the console", admin=True)
 
     replay = _command(
         subparsers, "replay", "replay:run", "run the app's code against recorded Sessions, with no effects"

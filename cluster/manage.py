@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from agentruntime.client import Client
+from agentruntime.client.environment import locate
 from agentruntime.cluster.display import Exit, note, say, say_json, say_table, say_transcript
 from agentruntime.contract import Approval
 from agentruntime.errors import Conflict
@@ -186,3 +187,10 @@ def list_tokens(client: Client, args: Namespace) -> Exit:
 def revoke_token(client: Client, args: Namespace) -> Exit:
     token = client.revoke_token(args.id)
     return _report(args, token, f"{token.id} revoked")
+
+
+def console_link(client: Client, args: Namespace) -> Exit:
+    base_url, _ = locate(args.url, args.token, args.data_dir, admin=True)
+    link = f"{base_url.rstrip('/')}/#code={client.create_sign_in_code().code}"
+    note("This link works once, within 15 minutes.")
+    return _report(args, {"url": link}, link)

@@ -3,12 +3,14 @@
 import os
 import shlex
 import signal
+import socket
 import sys
 from contextlib import ExitStack
+from ipaddress import ip_address
 from pathlib import Path
 
 from agentruntime.app import App
-from agentruntime.cluster import binaries, connections, data_folder, embedded_postgres
+from agentruntime.cluster import binaries, connections, data_folder, embedded_postgres, reload
 from agentruntime.cluster.embedded_postgres import EmbeddedPostgres
 from agentruntime.cluster.embedded_ray import DRIVER_ENVIRONMENT, FOREIGN_VARIABLES, EmbeddedRay
 from agentruntime.cluster.services import Services
@@ -19,7 +21,7 @@ from agentruntime.executors.loading import load_app, locate
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
-def serve(settings: Settings) -> None:
+def serve(settings: Settings, reloading: bool = False) -> None:
     folder = settings.data_dir
     postgres = None if settings.database_url else EmbeddedPostgres(folder)
     own_ray = None if settings.ray_address else EmbeddedRay(folder)
@@ -51,7 +53,8 @@ def serve(settings: Settings) -> None:
             postgres.wait_until_ready()
         if own_ray:
             own_ray.wait_until_ready()
-        dashboard_url = connections.join_ray(own_ray.address if own_ray else str(settings.ray_address))
+        ray_address = own_ray.address if own_ray else str(settings.ray_address)
+        dashboard_url = None if reloading else connections.join_ray(ray_address)
         _handle_stop_signals()  # Again, since Ray put in its own handler.
         services = Services(
             app_location=app_location,
@@ -62,9 +65,16 @@ def serve(settings: Settings) -> None:
             dashboard_url=dashboard_url,
             exclusive=postgres is not None,
         )
+
+        def welcome(dashboard_url: str | None) -> None:
+            _say(_welcome(app, url, _sign_in(url, folder, listener, admin_token), folder, dashboard_url, own_ray))
+
         with watching(postgres, own_ray, _say):
             _say("Starting the runtime...")
-            wiring.run(settings, services, listener, lambda: _say(_welcome(app, url, folder, dashboard_url, own_ray)))
+            if reloading:
+                reload.supervise(reload.Launch(settings, services, ray_address, listener.fileno()), welcome)
+            else:
+                wiring.run(settings, services, listener, lambda: welcome(dashboard_url))
 
 
 def fetch_postgres() -> Path:
@@ -96,13 +106,29 @@ def _stop(own_ray: EmbeddedRay | None, postgres: EmbeddedPostgres | None) -> Non
             ray.shutdown()
 
 
-def _welcome(app: App, url: str, folder: Path, dashboard_url: str | None, own_ray: EmbeddedRay | None) -> str:
-    lines = ["", "agentruntime is ready.", f"  API and console  {url}"]
+def _sign_in(url: str, folder: Path, listener: socket.socket, admin_token: str) -> str:
+    """A log that others may read, of a runtime that others may reach, gets no link."""
+    from agentruntime.api.sign_in import new_code
+
+    again = f"{_command()} console{_data_flag(folder)}"
+    if sys.stderr.isatty() or ip_address(listener.getsockname()[0]).is_loopback:
+        return f"{url}/#code={new_code(admin_token)}\n{'':19}(it works once; for another: {again})"
+    return f"for a link, run: {again}"
+
+
+def _data_flag(folder: Path) -> str:
+    return "" if folder == Settings.data_dir.absolute() else f" --data-dir {_typed(folder)}"
+
+
+def _welcome(
+    app: App, url: str, sign_in: str, folder: Path, dashboard_url: str | None, own_ray: EmbeddedRay | None
+) -> str:
+    lines = ["", "agentruntime is ready.", f"  API and console  {url}", f"  Sign in          {sign_in}"]
     if dashboard_url:
         token = f"  (token: cat {_typed(own_ray.token_file)})" if own_ray else ""
         lines.append(f"  Ray dashboard    {dashboard_url}{token}")
     if app.agents:
-        where = "" if folder == Settings.data_dir.absolute() else f" --data-dir {_typed(folder)}"
+        where = _data_flag(folder)
         lines.append(f'  Try it           {_command()} ask{where} --agent {shlex.quote(app.agents[0].name)} "Hello"')
     return "\n".join([*lines, ""])
 

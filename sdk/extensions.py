@@ -315,3 +315,9 @@ class Token(Body, frozen=True):
 class TokenPage(Body, frozen=True):
     tokens: list[Token]
     next: str | None = None
+
+
+class SignInCode(Body, frozen=True):
+    """The console's link `/#code=CODE` signs one browser in with it."""
+
+    code: str

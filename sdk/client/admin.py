@@ -119,3 +119,8 @@ class AdminRoutes:
     @route
     def revoke_token(self, token_id: str, *, idempotency_key: str | None = None) -> Steps[Token]:
         return delete(Token, path("admin", "tokens", token_id), idempotency_key)
+
+    @route
+    def create_sign_in_code(self) -> Steps[extensions.SignInCode]:
+        """For the console's link `/#code=CODE`. It works once, within 15 minutes."""
+        return post(extensions.SignInCode, path("admin", "sign-in-codes"), contract.Empty(), None, 201)
