@@ -11,13 +11,12 @@ from agentruntime.actors.lanes import Lanes
 from agentruntime.actors.leaseholder import Lease, prepare_process, vital
 from agentruntime.actors.link import Address, listen
 from agentruntime.actors.notifier import Notifier
-from agentruntime.actors.tasks import run_as_task
+from agentruntime.actors.tasks import run_slices
 from agentruntime.actors.workshop import Workshop
 from agentruntime.errors import SetupError
 from agentruntime.executors.loading import load_app
 from agentruntime.executors.place import Place
 from agentruntime.executors.program import Program
-from agentruntime.executors.workbench import Needs
 from agentruntime.kernel.jobs import Job
 from agentruntime.kernel.records import Outcome
 from agentruntime.store.parts import Store
@@ -68,7 +67,7 @@ class Runner:
         """Put a question to a workflow's code. It gets a process as a step does, but is no Attempt and has no log."""
         try:
             async with asyncio.timeout(job.timeout_ms / 1000 + WAIT_TO_INQUIRE_SECONDS), self._inquiries:
-                return await run_as_task(self._config, Needs("inquiry", "step", True), job)
+                return (await run_slices(self._config, [job]))[0]
         except (RayError, TimeoutError):
             return Outcome("unknown", evidence=f"the workflow's code did not answer within {job.timeout_ms / 1000:g} s")
 

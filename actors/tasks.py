@@ -28,8 +28,12 @@ from agentruntime.kernel.records import Outcome, encode
 from agentruntime.store.parts import Store
 
 DEFAULT_SHARE_OF_MEMORY = 0.25
+SHARED_SECONDS = 0.02
+STEP = Needs("workflow step", "step", True)
 
 _decode_job = msgspec.msgpack.Decoder(Job).decode
+_decode_jobs = msgspec.msgpack.Decoder(list[Job]).decode
+_decode_outcomes = msgspec.msgpack.Decoder(list[Outcome]).decode
 _decode_outcome = msgspec.msgpack.Decoder(Outcome).decode
 
 
@@ -102,16 +106,37 @@ def perform(config: ActorConfig, needs: Needs, job: bytes) -> bytes:
     return encode(process.loop.run_until_complete(process.perform(_decode_job(job), needs)))
 
 
+def perform_slices(config: ActorConfig, jobs: bytes) -> bytes:
+    """It stops early, so that those that are done do not wait long for those that are not."""
+    process, outcomes = _process(config), []
+    deadline = time.monotonic() + SHARED_SECONDS
+    for job in _decode_jobs(jobs):
+        outcomes.append(process.loop.run_until_complete(process.perform(job, STEP)))
+        if time.monotonic() > deadline:
+            break
+    return encode(outcomes)
+
+
 _perform = ray.remote(max_retries=0, num_cpus=0)(lambda *arguments: perform(*arguments))
+# Ray keeps about 40 KB of metrics for ever for each distinct task name, so this one does not name the Session.
+_perform_slices = ray.remote(max_retries=0, num_cpus=0, name=STEP.name)(lambda *arguments: perform_slices(*arguments))
 
 
 async def run_as_task(config: ActorConfig, needs: Needs, job: Job) -> Outcome:
     """Raises a `RayError` if the process dies. Cancelling this kills it."""
     name = f"{needs.name} {ids.encode('sess', job.session)}"
     options = _perform.options(name=name, num_cpus=needs.num_cpus, num_gpus=needs.num_gpus, memory=needs.memory)
-    reference = options.remote(config, needs, encode(job))
+    return _decode_outcome(await _result(options.remote(config, needs, encode(job))))
+
+
+async def run_slices(config: ActorConfig, jobs: list[Job]) -> list[Outcome]:
+    """The Outcomes of the first few, and at least one. Raises and is cancelled as `run_as_task`."""
+    return _decode_outcomes(await _result(_perform_slices.remote(config, encode(jobs))))
+
+
+async def _result(reference: "ray.ObjectRef[bytes]") -> bytes:
     try:
-        return _decode_outcome(await reference)
+        return await reference
     except asyncio.CancelledError:
         ray.cancel(reference, force=True)
         raise

@@ -9,7 +9,7 @@ import time
 
 from ray.exceptions import RayError
 
-from agentruntime.actors import protocol
+from agentruntime.actors import protocol, steps
 from agentruntime.actors.claims import Claims
 from agentruntime.actors.config import ActorConfig
 from agentruntime.actors.histories import Histories
@@ -51,6 +51,7 @@ class Workshop:
         self._needs: dict[tuple[int, type | int, str, bool], Needs] = {}
         self._pauses: dict[str, asyncio.TimerHandle] = {}
         self._busy = asyncio.Event()
+        self._steps = steps.Steps(config, os.cpu_count() or 1)
 
     def hear(self, outbox: Outbox[protocol.News], orders: bytes) -> None:
         for order in protocol.decode_orders(orders):
@@ -104,7 +105,7 @@ class Workshop:
     def _define(self, needs: Needs) -> None:
         bounds, cores = self._config.bounds, os.cpu_count() or 1
         if needs.resource == "step":
-            bound = for_tenant = cores
+            bound = for_tenant = 2 * cores * steps.BATCH
         elif needs.process:
             # One tenant's long tools never take every process.
             bound = needs.max_concurrency or cores * bounds.processes_for_each_core
@@ -174,6 +175,8 @@ class Workshop:
         wait_seconds = WAIT_FOR_RESOURCES_SECONDS if work.needs.declares_resources else WAIT_FOR_PROCESS_SECONDS
         try:
             async with asyncio.timeout(job.timeout_ms / 1000 + wait_seconds):
+                if work.resource == "step":
+                    return await self._steps.run(job)
                 return await run_as_task(self._config, work.needs, job)
         except (RayError, TimeoutError):
             if job.consequential and await self._claims.void(job.session, job.attempt):

@@ -6,16 +6,15 @@ import os
 import statistics
 import time
 from contextlib import suppress
-from pathlib import Path
 
-import aiohttp
 import psutil
 
 from agentruntime import Client
+from bench.harness import http_client, serve
 from tests.support.server import Server, title
 
 MIB = 2**20
-SENDERS = 64
+SENDERS = 128
 SETTLE_SECONDS = 5
 
 
@@ -67,7 +66,7 @@ async def put_to_sleep(server: Server, count: int, seconds: float) -> int:
     async def send() -> None:
         nonlocal started
         while started < count and time.monotonic() < deadline:
-            for _ in range(32):
+            for _ in range(64):
                 if started == count:
                     break
                 started += 1
@@ -75,9 +74,9 @@ async def put_to_sleep(server: Server, count: int, seconds: float) -> int:
                 turn = (await call("POST", f"/{session}/inputs", {"parts": [{"kind": "text", "text": "go"}]}))["turn"]
             # Slices start in about the order of their Inputs, so waiting for the last keeps the backlog short.
             while len((await call("GET", f"/{session}/turns/{turn['id']}/timeline"))["operations"]) < 2:
-                await asyncio.sleep(0.1)
+                await asyncio.sleep(0.5)
 
-    async with aiohttp.ClientSession(headers={"Authorization": f"Bearer {server.developer_token}"}) as http:
+    async with http_client(server.developer_token) as http:
         await asyncio.gather(*(send() for _ in range(SENDERS)))
     return started
 
@@ -102,7 +101,7 @@ def main() -> None:
     parser.add_argument("--fill-seconds", type=float, default=120, help="stop starting sleepers after this long")
     arguments = parser.parse_args()
     print(f"{os.cpu_count()} cores, load {os.getloadavg()[0]:.1f} at the start")
-    with Server(Path(__file__).with_name("workflows_app.py")) as server:
+    with serve("workflows_app.py") as server:
         with Client.from_env(url=server.url, token=server.developer_token) as client:
             steps(client)
             timers(client)

@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta
 from pathlib import Path
 
@@ -93,10 +94,15 @@ def test_a_turns_receipt_lists_its_detached_work(client):
     assert until(lambda: client.view(session.id, "adopted")) == ["draft", False]
 
 
-def test_a_slice_that_never_ends_fails_its_turn_and_the_session_goes_on(client):
-    session = client.create_session(agent="runaway")
-    assert "passed its timeout of 0.3 s (gave up after 3 attempts)" in client.ask(session.id, "spin").explanation
-    assert client.ask(session.id, "fine").text == "fine"
+def test_a_slice_that_never_ends_fails_its_own_turn_and_no_other(client):
+    texts = [*["fine"] * 12, "spin", *["fine"] * 12]
+    sessions = [client.create_session(agent="runaway").id for _ in texts]
+    with ThreadPoolExecutor(len(texts)) as threads:
+        replies = list(threads.map(client.ask, sessions, texts))
+    spun = replies.pop(12)
+    assert "passed its timeout of 0.3 s (gave up after" in spun.explanation
+    assert {reply.text for reply in replies} == {"fine"}
+    assert client.ask(spun.session_id, "fine").text == "fine"
 
 
 def test_kill_9_at_each_suspension_and_a_bad_deployment_on_the_way(server):
