@@ -15,8 +15,8 @@ from agentruntime.store.batching import spawn
 
 BATCH = 32
 SMALL_JOURNAL_BYTES = 16 * 1024
-SLOW_AFTER_SECONDS = 2
-"""A task that has run this long no longer keeps another from starting."""
+SLOW_AFTER_SECONDS = 5
+"""A task that has run this long lets another start, up to two for each core: more would swamp a busy machine."""
 MAX_SUSPECTS = 4096
 
 _LOST_TOGETHER = Outcome("cancelled_definite", evidence="the process that it shared with others died", ended=True)
@@ -50,8 +50,8 @@ class Steps:
         return small and self._suspects.get(job.session) != job.operation
 
     def _send(self) -> None:
-        waiting, most = self._waiting, self._cores * self._config.bounds.processes_for_each_core
-        while waiting and len(self._quick) < self._cores and len(self._sending) < most:
+        waiting = self._waiting
+        while waiting and len(self._quick) < self._cores and len(self._sending) < 2 * self._cores:
             batch = [waiting.popleft()]
             while waiting and len(batch) < BATCH and self._may_share(batch[0]) and self._may_share(waiting[0]):
                 batch.append(waiting.popleft())

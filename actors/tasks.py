@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import cache
+from typing import Any
 
 import msgspec
 import psutil
@@ -21,7 +22,6 @@ from agentruntime.executors.loading import load_app
 from agentruntime.executors.place import Place
 from agentruntime.executors.program import Program
 from agentruntime.executors.workbench import Needs, Workbench
-from agentruntime.kernel import ids
 from agentruntime.kernel.definitions import Definition
 from agentruntime.kernel.jobs import Job
 from agentruntime.kernel.records import Outcome, encode
@@ -118,20 +118,24 @@ def perform_slices(config: ActorConfig, jobs: bytes) -> bytes:
 
 
 _perform = ray.remote(max_retries=0, num_cpus=0)(lambda *arguments: perform(*arguments))
-# Ray keeps about 40 KB of metrics for ever for each distinct task name, so this one does not name the Session.
-_perform_slices = ray.remote(max_retries=0, num_cpus=0, name=STEP.name)(lambda *arguments: perform_slices(*arguments))
+_perform_slices = ray.remote(max_retries=0, num_cpus=0)(lambda *arguments: perform_slices(*arguments))
+
+
+@cache
+def _task(needs: Needs) -> Any:
+    """Its name leaves the Session out: Ray keeps about 40 KB for ever for each distinct task name."""
+    function: Any = _perform_slices if needs is STEP else _perform
+    return function.options(name=needs.name, num_cpus=needs.num_cpus, num_gpus=needs.num_gpus, memory=needs.memory)
 
 
 async def run_as_task(config: ActorConfig, needs: Needs, job: Job) -> Outcome:
     """Raises a `RayError` if the process dies. Cancelling this kills it."""
-    name = f"{needs.name} {ids.encode('sess', job.session)}"
-    options = _perform.options(name=name, num_cpus=needs.num_cpus, num_gpus=needs.num_gpus, memory=needs.memory)
-    return _decode_outcome(await _result(options.remote(config, needs, encode(job))))
+    return _decode_outcome(await _result(_task(needs).remote(config, needs, encode(job))))
 
 
 async def run_slices(config: ActorConfig, jobs: list[Job]) -> list[Outcome]:
     """The Outcomes of the first few, and at least one. Raises and is cancelled as `run_as_task`."""
-    return _decode_outcomes(await _result(_perform_slices.remote(config, encode(jobs))))
+    return _decode_outcomes(await _result(_task(STEP).remote(config, encode(jobs))))
 
 
 async def _result(reference: "ray.ObjectRef[bytes]") -> bytes:

@@ -15,7 +15,7 @@ from tests.support.server import Server, title
 
 MIB = 2**20
 SENDERS = 128
-SETTLE_SECONDS = 5
+SETTLE_SECONDS = 4
 
 
 def steps(client: Client) -> None:
@@ -54,9 +54,9 @@ def memory(server: Server) -> dict[str, float]:
     return groups
 
 
-async def put_to_sleep(server: Server, count: int, seconds: float) -> int:
-    """Start up to `count` sleepers over HTTP, for at most `seconds`. Returns once they have all reached their timer."""
-    deadline, started = time.monotonic() + seconds, 0
+async def put_to_sleep(server: Server, count: int, deadline: float) -> int:
+    """Start up to `count` sleepers over HTTP, until `deadline`. Returns once they have all reached their timer."""
+    started = 0
 
     async def call(method: str, path: str, body: object = None) -> dict:
         async with http.request(method, f"{server.url}/v1/sessions{path}", json=body) as response:
@@ -82,23 +82,25 @@ async def put_to_sleep(server: Server, count: int, seconds: float) -> int:
 
 
 def sleepers(server: Server, count: int, seconds: float) -> None:
-    """The first 5,000 bring every pool and cache to its working size."""
-    total = 0
-    for wanted in (5000, count):
+    """The first 10,000 bring every pool and cache to its working size, and `count` more follow in two halves."""
+    total, deadline = 0, time.monotonic() + seconds
+    for wanted in (10_000, count // 2, count - count // 2):
         began = time.monotonic()
-        total += (started := asyncio.run(put_to_sleep(server, wanted, seconds)))
+        total += (started := asyncio.run(put_to_sleep(server, wanted, deadline)))
         rate = started / (time.monotonic() - began)
         time.sleep(SETTLE_SECONDS)
         sizes = ", ".join(f"{name} {size:,.0f} MiB" for name, size in memory(server).items())
-        print(f"sleepers: {total:,} ({rate:,.0f} started a second): {sizes}; {len(server.processes())} processes")
-    if started < count:
-        print(f"sleepers: time ran out after {started:,} of {count:,}: raise --fill-seconds")
+        workers = len(server.processes("ray::"))
+        print(f"sleepers: {total:,} ({rate:,.0f} started a second): {sizes}; {workers} Ray workers")
+        if started < wanted:
+            print("sleepers: time ran out: raise --fill-seconds")
+            return
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sleepers", type=int, default=100_000)
-    parser.add_argument("--fill-seconds", type=float, default=120, help="stop starting sleepers after this long")
+    parser.add_argument("--fill-seconds", type=float, default=170, help="stop starting sleepers after this long")
     arguments = parser.parse_args()
     print(f"{os.cpu_count()} cores, load {os.getloadavg()[0]:.1f} at the start")
     with serve("workflows_app.py") as server:

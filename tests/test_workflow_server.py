@@ -3,7 +3,8 @@
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ from tests.support.server import COMMAND, clean_environment
 from tests.support.services import until
 
 SOURCE = Path(__file__).parent / "apps" / "workflows.py"
+SECOND = timedelta(seconds=1)
 QUICK_LEASE = ("--lease-seconds", "4")
 
 
@@ -150,21 +152,17 @@ def test_kill_9_at_each_suspension_and_a_bad_deployment_on_the_way(server):
 def test_two_servers_and_a_crash_start_each_tick_once(shared_server, postgres, tmp_path):
     app = copy_app(tmp_path)
     options = {"env": {"BEAT": "1"}, "database_url": postgres.new_database()}
+
+    def runs_until(end):
+        """Each tick's Session, once none up to `end` is missing. A model call that the crash cut short is repeated."""
+        runs = sorted((datetime.fromisoformat(tick), run) for tick, run in map(str.split, set(lines(app, "beats"))))
+        runs = [each for each in runs if each[0] <= end]
+        return runs and len(dict(runs)) == (end - runs[0][0]) // SECOND + 1 and runs
+
     with shared_server(app, *QUICK_LEASE, **options) as first, shared_server(app, *QUICK_LEASE, **options) as second:
-        count = len(lines(app, "beats"))
-        until(lambda: len(lines(app, "beats")) >= count + 2)
+        until(partial(runs_until, datetime.now(UTC) + 2 * SECOND), timeout=60)
         first.kill()
-        count = len(lines(app, "beats"))
-        until(lambda: len(lines(app, "beats")) >= count + 2)
+        runs = until(partial(runs_until, datetime.now(UTC) + 2 * SECOND), timeout=60)
+        assert len(runs) == len(dict(runs))
         with connect(second) as client:
-            runs = client.list_sessions(agent="heartbeat", limit=100).sessions
-            assert all(len(client.list_turns(run.id).turns) <= 1 for run in runs)
-
-            def ticks():
-                # The crash may have left one call's outcome unknown, which is then never made again.
-                found = sorted(map(datetime.fromisoformat, lines(app, "beats")))
-                missing = (found[-1] - found[0]) // timedelta(seconds=1) + 1 - len(set(found))
-                return missing <= len(client.list_operations(stage="unknown").operations) and found
-
-            found = until(ticks)
-    assert len(set(found)) == len(found)
+            assert {len(client.list_turns(run).turns) for _, run in runs} == {1}

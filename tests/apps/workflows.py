@@ -86,15 +86,11 @@ async def runaway(ctx: Context, text: str) -> str:
     return text
 
 
-@tool
-async def beat(ctx: ToolContext) -> None:
-    record("beats", ctx.context["tick"])
+async def beat(ctx: ToolContext) -> str:
+    record("beats", f"{ctx.context['tick']} {ctx.session_id}")
+    return "Say it."
 
 
-@workflow
-async def heartbeat(ctx: Context):
-    await ctx.call(beat)
-
-
-schedules = [Schedule(heartbeat, cron="* * * * * *", missed="all", overlap="allow")] if os.getenv("BEAT") else []
-app = App(workflows=[dossier, editor, runaway], schedules=schedules)
+heartbeat = Agent("heartbeat", model=analyst.model, instructions=beat)
+every_second = Schedule(heartbeat, cron="* * * * * *", input="beat", missed="all", overlap="allow")
+app = App(workflows=[dossier, editor, runaway], schedules=[every_second] if os.getenv("BEAT") else [])
