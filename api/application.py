@@ -10,11 +10,13 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from agentruntime.api import (
+    ag_ui,
     agents,
     approvals,
     artifacts,
     budgets,
     events,
+    openai_chat,
     operations,
     pages,
     policies,
@@ -46,6 +48,8 @@ MODULES = (
     tokens,
     sign_in,
     workflows,
+    openai_chat,
+    ag_ui,
 )
 
 
@@ -89,7 +93,7 @@ def build(backend: Backend, is_ready: Callable[[], bool]) -> FastAPI:
     app.openapi = openapi  # type: ignore[method-assign]
     app.api = app.router.app
     if origins := backend.config.cors_origins:
-        exposed = ["X-Request-ID", "Retry-After", "Digest", NEEDS_HEADER]
+        exposed = ["X-Request-ID", "Retry-After", "Digest", NEEDS_HEADER, openai_chat.SESSION_HEADER, "X-Should-Retry"]
         app.api = CORSMiddleware(
             app.api, allow_origins=origins, allow_methods=["*"], allow_headers=["*"], expose_headers=exposed
         )

@@ -16,7 +16,7 @@ PAGE = 64
 routes = Routes()
 
 
-async def _find(call: Call, approval_id: str) -> tuple[Matter, Approval]:
+async def find(call: Call, approval_id: str) -> tuple[Matter, Approval]:
     """With a role, it belongs to the others who have that role. Without, to its owner."""
     matter, caller = await call.store.matters.get(*ids.decode("appr", approval_id)), call.caller
     if matter and matter.approval and matter.tenant == caller.tenant:
@@ -40,7 +40,7 @@ async def list_approvals(
 ) -> contract.ApprovalPage:
     """Pending ones first, then the rest, each newest first. `session_id` takes in its descendants' too."""
     caller, root = call.caller, ids.key_of("sess", session_id) if session_id else None
-    last = (await _find(call, after))[0] if after else None
+    last = (await find(call, after))[0] if after else None
     position = (last.session, last.number) if last else None
     found: list[Matter] = []
     for pending in (True,) if state else (True, False) if last is None or last.open else (False,):
@@ -53,25 +53,25 @@ async def list_approvals(
 
 @routes.add("GET", "/v1/approvals/{approval_id}")
 async def inspect_approval(call: Call, approval_id: str) -> contract.Approval:
-    return _view((await _find(call, approval_id))[0])
+    return _view((await find(call, approval_id))[0])
 
 
 @routes.add("GET", "/v1/approvals/{approval_id}/preview")
 async def preview_approval(call: Call, approval_id: str) -> extensions.ApprovalPreview:
     """What the call would do, for the person deciding."""
-    return extensions.ApprovalPreview((await _find(call, approval_id))[0].summary)
+    return extensions.ApprovalPreview((await find(call, approval_id))[0].summary)
 
 
 @routes.add("GET", "/v1/approvals/{approval_id}/decision")
 async def inspect_decision(call: Call, approval_id: str) -> extensions.Decision:
     """Who decided, and when."""
-    matter, approval = await _find(call, approval_id)
+    matter, approval = await find(call, approval_id)
     return matter_views.decision(matter.session, approval)
 
 
 @routes.add("POST", "/v1/approvals/{approval_id}/decide")
 async def decide_approval(call: Call, approval_id: str, body: contract.DecideApproval) -> contract.Approval:
-    matter, approval = await _find(call, approval_id)
+    matter, approval = await find(call, approval_id)
     command = Decide(matter.operation, approval.number, body.decision == "approved", call.caller.principal)
     await call.submit(matter.session, command, call.receipt("decide_approval", approval_id, body), as_owner=False)
     return await inspect_approval(call, approval_id)

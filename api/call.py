@@ -33,6 +33,11 @@ class Call:
     async def content(self, limit_bytes: int = bodies.MAX_BODY_BYTES) -> bytes:
         return await bodies.read(self._receive, self.headers.get(b"content-length"), limit_bytes)
 
+    def keyed(self, *key: object) -> "Call":
+        """This call under an idempotency key of our own, for protocols that name a request in some other way."""
+        digest = blake2b(_canonical(key), digest_size=16).hexdigest()
+        return Call(self.backend, self.caller, {b"idempotency-key": digest.encode()}, self._receive)
+
     def receipt_id(self, for_tenant: bool = False) -> str:
         """Without a key from the caller it is random, so that we can still deliver the command twice without harm."""
         key = self.headers.get(b"idempotency-key")

@@ -61,8 +61,11 @@ async def list_events(
     return contract.EventPage(events, events[-1].cursor if events else after)
 
 
-class _Reader:
+class Reader:
     """Where one reader is in a Session, and what it may be shown next."""
+
+    marks: int = Mark.EVENT | Mark.TEXT
+    """The commits that it needs from the store, or 0 for all."""
 
     def __init__(self, session: int, head: int) -> None:
         self.session, self.head, self.ended = session, head, False
@@ -95,12 +98,14 @@ def _is_enough_to_write(items: list[tuple[int, Item]]) -> bool:
     return len(items) >= ITEMS_PER_WRITE or sum(map(len, texts)) >= TEXT_PER_WRITE_BYTES
 
 
-async def follow(backend: Backend, session: int, after: int) -> AsyncGenerator[list[tuple[int, Item]], None]:
+async def follow(
+    backend: Backend, session: int, after: int, reader: Reader | None = None
+) -> AsyncGenerator[list[tuple[int, Item]], None]:
     """Batches of all that follows record `after`, each item with its number, or 0 if it is transient.
 
     An empty batch comes about once a second while nothing happens. It ends with the Session, or with this process.
     """
-    sessions, reader = backend.store.sessions, _Reader(session, after)
+    sessions, reader = backend.store.sessions, reader or Reader(session, after)
     with backend.hub.watch(session) as watcher:
         behind = True
         held: list[Spoke] = []
@@ -110,7 +115,7 @@ async def follow(backend: Backend, session: int, after: int) -> AsyncGenerator[l
                 row = await sessions.row(session)
                 if row is None or row.erased:
                     return
-                marks = Mark.EVENT | Mark.TEXT
+                marks = reader.marks
                 async with aclosing(sessions.commits(session, reader.head, marks, backend.events_since)) as commits:
                     async for commit in commits:
                         items += reader.read(commit)

@@ -60,6 +60,8 @@ def for_model(definition: Definition, model: ModelSpec, session: Session, operat
     cap = model.max_output_tokens
     if isinstance(operation.act, Summarize):
         cap = min(cap or SUMMARY_OUTPUT_TOKENS, SUMMARY_OUTPUT_TOKENS, model.context_window // 8 + 1)
+    elif session.turn and (asked := session.turn.input.max_output_tokens):
+        cap = min(cap or asked, asked)
     limits = account.limits
     if limits.tokens is not None or limits.nanodollars is not None:
         # Some servers refuse a cap that the window cannot hold, and compaction keeps a quarter of it free.

@@ -36,6 +36,7 @@ class Spawn(Stored, tag=2):
 class Admit(Stored, tag=3):
     parts: tuple[str | Attachment, ...]
     context_json: str = ""
+    max_output_tokens: int = 0
 
 
 class CancelTurn(Stored, tag=4):

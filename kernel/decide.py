@@ -108,7 +108,7 @@ def _admit(step: Transition, command: c.Admit) -> int:
     _check_open(step)
     if len(step.session.queue) >= MAX_QUEUED_TURNS:
         raise Unavailable(f"the Session already has {MAX_QUEUED_TURNS} Turns queued")
-    return turns.admit(step, r.InputAdmitted(command.parts, command.context_json))
+    return turns.admit(step, r.InputAdmitted(command.parts, command.context_json, "", command.max_output_tokens))
 
 
 @_handler

@@ -137,6 +137,8 @@ class InputAdmitted(Visible, tag=2):
     context_json: str = ""
     entry: str = ""
     """Empty for the main entry, and "result" for the handler of a detached Operation."""
+    max_output_tokens: int = 0
+    """The caller's cap on each of the Turn's replies, or 0."""
 
 
 class TurnQueued(Visible, tag=3):
