@@ -187,7 +187,8 @@ class Pool:
         return member
 
     async def _add_member(self) -> None:
-        self.members.append(await self._new_member(1 if self.dedicated else None))
+        member = await self._new_member(1 if self.dedicated else None)
+        self.members.append(member)  # Only now: the loss of another meanwhile replaces the list.
 
     async def _add_lobby(self) -> None:
         self._lobby = await self._new_member(0)
