@@ -3,9 +3,11 @@
 import argparse
 import asyncio
 import multiprocessing
+import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from datetime import datetime
+from itertools import pairwise
 
 import uvloop
 
@@ -27,7 +29,7 @@ async def in_parallel(function, items):
 
 
 async def flood(url, token, turns, sessions):
-    """Queue Turns as fast as they are admitted, and wait for them all. Gives when that began and ended."""
+    """Queue every Turn behind a gate, open it, and wait for them. Gives the times at which those began and ended."""
     async with http_client(token) as http:
         last_turns = {}
 
@@ -35,7 +37,7 @@ async def flood(url, token, turns, sessions):
             return f"{url}/v1/sessions/{(await post(http, f'{url}/v1/sessions', {'agent': 'slow'}))['id']}"
 
         async def queue(session):
-            last_turns[session] = (await post(http, f"{session}/inputs", text("go")))["turn"]["id"]
+            last_turns[session] = (await post(http, f"{session}/inputs", text(gate.name)))["turn"]["id"]
 
         async def check(session):
             async with http.get(f"{session}/turns/{last_turns[session]}/reply") as reply:
@@ -45,8 +47,9 @@ async def flood(url, token, turns, sessions):
 
         opened = await in_parallel(create, range(sessions))
         began = time.time()
-        await in_parallel(queue, opened * (turns // sessions))
-        return began, max(await in_parallel(check, opened[::-1][:CONNECTIONS]))
+        with tempfile.NamedTemporaryFile() as gate:
+            await in_parallel(queue, opened * (turns // sessions))
+        return began, time.time(), max(await in_parallel(check, opened[-CONNECTIONS:]))
 
 
 def run_flood(*arguments):
@@ -74,10 +77,11 @@ async def measure(server, turns, spreads):
             for sessions in spreads:
                 flooding = process.submit(run_flood, server.url, token, turns, sessions)
                 samples = await sample(http, server.url, lambda _, flooding=flooding: flooding.done())
-                began, ended = flooding.result()
-                busy = milliseconds(seconds for at, seconds in samples if began <= at <= ended)
-                ratio, rate = busy["p50_ms"] / idle["p50_ms"], turns / (ended - began)
-                print(f"{turns} Turns over {sessions} Sessions, {rate:.0f} a second: {busy}, {ratio:.2f}x idle")
+                print(f"{turns} Turns over {sessions} Sessions")
+                for phase, (began, ended) in zip(("admitted", "run"), pairwise(flooding.result()), strict=True):
+                    busy = milliseconds(seconds for at, seconds in samples if began < at + seconds and at < ended)
+                    ratio, rate = busy["p50_ms"] / idle["p50_ms"], turns / (ended - began)
+                    print(f"  while {phase} at {rate:.0f} a second: {busy}, {ratio:.2f}x idle")
 
 
 if __name__ == "__main__":

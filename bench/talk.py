@@ -4,6 +4,8 @@ import asyncio
 import random
 import re
 import time
+from functools import cache
+from pathlib import Path
 from pydoc_data.topics import topics
 
 from agentruntime import Agent, App, FunctionModel
@@ -39,7 +41,19 @@ async def writer(messages):
         yield reply[start : start + 100] if seconds else reply
 
 
+@cache
+def removal_of(path):
+    async def wait():
+        while Path(path).exists():
+            await asyncio.sleep(0.01)
+
+    return asyncio.ensure_future(wait())
+
+
 async def slow(messages):
+    """Takes 100 ms. Given the path of a file, it first waits until that is gone."""
+    if messages[-1].text.startswith("/"):
+        await asyncio.shield(removal_of(messages[-1].text))
     await asyncio.sleep(0.1)
     return "done"
 
