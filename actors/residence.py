@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Iterable
+from operator import attrgetter
 
 from msgspec.structs import replace
 
@@ -19,7 +20,7 @@ from agentruntime.kernel import ids
 from agentruntime.kernel.state import Session
 from agentruntime.kernel.transition import NEVER
 from agentruntime.kernel.writer import NO_SESSION, Poisoned, Proposal, in_flight
-from agentruntime.store.batching import Batcher, spawn
+from agentruntime.store.batching import Batcher, FairBatcher, spawn
 from agentruntime.store.catalog import declared_key
 from agentruntime.store.database import now_ms
 from agentruntime.store.folders import session_folder
@@ -64,7 +65,7 @@ class Residence:
         self._seated = 0
         self._dispatch = Dispatch(config, Claims(store.ledger), self.submit, self._speak, on_runner_lost)
         self._loads, self._parkings = Batcher(self._load), Batcher(self._park)
-        self._commits = Batcher(self._commit, SESSIONS_PER_COMMIT)
+        self._commits = FairBatcher(self._commit, SESSIONS_PER_COMMIT, attrgetter("tenant"))
 
     def hear_of(self, workers: list[Worker]) -> None:
         self._dispatch.hear_of(workers)

@@ -5,6 +5,8 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
 
+STARTS_AT_ONCE = 32
+
 
 @dataclass(frozen=True, kw_only=True)
 class Bounds:
@@ -12,7 +14,8 @@ class Bounds:
 
     running: int = 8192
     running_for_tenant: int = 4096
-    running_for_model: int = 4096
+    running_for_model: int = 6144
+    """Between the two above, so that no tenant fills a model and no model fills a runner."""
     processes_for_each_core: int = 8
     backlog: int = 100_000
     """Jobs that one session actor may have handed out before it refuses new Inputs."""
@@ -45,10 +48,17 @@ def _to_back(order: dict[Key, Value], key: Key) -> None:
 
 
 class Scheduler(Generic[Work]):
-    """Takes turns among resources, within each among tenants, and within each among Sessions. It does no I/O."""
+    """Takes turns among resources, within each among tenants, and within each among Sessions. It does no I/O.
 
-    def __init__(self, bound: int, bound_for_tenant: int, start: Callable[[Work], None]) -> None:
-        self._bound, self._bound_for_tenant, self._start = bound, bound_for_tenant, start
+    Queued work starts a little at a time, and the rest `later`. Thousands of starts at once would hold the event loop,
+    end together, and start the next thousands together.
+    """
+
+    def __init__(
+        self, bounds: Bounds, start: Callable[[Work], None], later: Callable[[Callable[[], None]], object]
+    ) -> None:
+        self._bound, self._bound_for_tenant = bounds.running, bounds.running_for_tenant
+        self._start, self._later, self._starts = start, later, 0
         self._resources: dict[str, _Resource[Work]] = {}
         self._tenants: Counter[str] = Counter()
         self.running = self.queued = 0
@@ -101,7 +111,10 @@ class Scheduler(Generic[Work]):
         self._start(work)
 
     def _serve(self) -> None:
-        while turn := self._next():
+        while self._starts < STARTS_AT_ONCE and (turn := self._next()):
+            if not self._starts:
+                self._later(self._serve_more)
+            self._starts += 1
             name, resource, tenant = turn
             sessions = resource.waiting[tenant]
             session = next(iter(sessions))
@@ -111,6 +124,10 @@ class Scheduler(Generic[Work]):
             _to_back(self._resources, name)
             self.queued -= 1
             self._run(resource, work)
+
+    def _serve_more(self) -> None:
+        self._starts = 0
+        self._serve()
 
     def _next(self) -> tuple[str, _Resource[Work], str] | None:
         for name, resource in self._resources.items():

@@ -47,7 +47,7 @@ class Workshop:
         self._claims, self._histories = Claims(store.ledger), Histories()
         self._works: dict[tuple[int, int], Work] = {}
         self._unacknowledged: dict[tuple[int, int], tuple[Report, float]] = {}
-        self._scheduler = Scheduler[Work](config.bounds.running, config.bounds.running_for_tenant, self._start)
+        self._scheduler = Scheduler[Work](config.bounds, self._start, asyncio.get_running_loop().call_soon)
         self._needs: dict[tuple[int, type | int, str, bool], Needs] = {}
         self._pauses: dict[str, asyncio.TimerHandle] = {}
         self._busy = asyncio.Event()

@@ -7,7 +7,7 @@ import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from datetime import datetime
-from itertools import pairwise
+from itertools import chain, pairwise
 
 import uvloop
 
@@ -49,15 +49,19 @@ async def flood(url, token, turns, sessions):
         began = time.time()
         with tempfile.NamedTemporaryFile() as gate:
             await in_parallel(queue, opened * (turns // sessions))
-        return began, time.time(), max(await in_parallel(check, opened[-CONNECTIONS:]))
+        opened_at = time.time()
+        checked = list(last_turns)[:: -max(sessions // 500, 1)]
+        await check(checked[0])
+        return began, opened_at, max(await in_parallel(check, checked))
 
 
 def run_flood(*arguments):
     return uvloop.run(flood(*arguments))
 
 
-async def sample(http, url, is_over):
+async def sample(http, url, is_over, delay_seconds=0):
     """When each Turn began, and how long it took."""
+    await asyncio.sleep(delay_seconds)
     turn, samples = await conversation_with(url, "slow")(http), []
     while not is_over(samples):
         began = time.time()
@@ -76,7 +80,8 @@ async def measure(server, turns, spreads):
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
             for sessions in spreads:
                 flooding = process.submit(run_flood, server.url, token, turns, sessions)
-                samples = await sample(http, server.url, lambda _, flooding=flooding: flooding.done())
+                samplers = [sample(http, server.url, lambda _, it=flooding: it.done(), n / 40) for n in range(4)]
+                samples = list(chain(*await asyncio.gather(*samplers)))
                 print(f"{turns} Turns over {sessions} Sessions")
                 for phase, (began, ended) in zip(("admitted", "run"), pairwise(flooding.result()), strict=True):
                     busy = milliseconds(seconds for at, seconds in samples if began < at + seconds and at < ended)
@@ -87,7 +92,7 @@ async def measure(server, turns, spreads):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--turns", type=int, default=10_000)
-    parser.add_argument("--sessions", type=int, nargs="+", default=[200, 1000, 10_000], help="how many share the Turns")
+    parser.add_argument("--sessions", type=int, nargs="+", default=[1000, 10_000], help="how many share the Turns")
     arguments = parser.parse_args()
     with serve("talk.py") as server:
         uvloop.run(measure(server, arguments.turns, arguments.sessions))

@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from typing import Any, Generic, TypeVar
 
+SHARE = 64
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -39,10 +41,35 @@ class Batcher(Generic[Item]):
     async def _drain(self) -> None:
         try:
             while self._items:
-                batch, self._items = self._items[: self._limit], self._items[self._limit :]
-                await self._send(batch)
+                await self._send(self._take())
         finally:
             self.busy = False
+
+    def _take(self) -> list[Item]:
+        batch, self._items = self._items[: self._limit], self._items[self._limit :]
+        return batch
+
+
+class FairBatcher(Batcher[Item]):
+    """While several owners wait, each gets a small share of a batch, so that none waits behind another's backlog."""
+
+    def __init__(self, send: Callable[[list[Item]], Awaitable[None]], limit: int, owner: Callable[[Item], str]) -> None:
+        super().__init__(send, limit)
+        self._owner = owner
+
+    def _take(self) -> list[Item]:
+        if len(self._items) <= SHARE or len(owners := set(map(self._owner, self._items))) == 1:
+            return super()._take()
+        room = dict.fromkeys(owners, min(SHARE, max(self._limit // len(owners), 1)))
+        batch, rest = [], []
+        for item in self._items:
+            if room[owner := self._owner(item)] and len(batch) < self._limit:
+                room[owner] -= 1
+                batch.append(item)
+            else:
+                rest.append(item)
+        self._items = rest
+        return batch
 
 
 class BatchedCall(Generic[Item, Result]):

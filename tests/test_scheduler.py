@@ -1,5 +1,6 @@
 """The scheduler, the placement rule and a reader's queue, none of which does any I/O."""
 
+import asyncio
 from collections import Counter
 from dataclasses import dataclass
 
@@ -10,7 +11,8 @@ from hypothesis import strategies as st
 from agentruntime.actors import hub
 from agentruntime.actors.placement import Choice, place
 from agentruntime.actors.protocol import Committed, Spoke
-from agentruntime.actors.scheduler import Scheduler
+from agentruntime.actors.scheduler import STARTS_AT_ONCE, Bounds, Scheduler
+from agentruntime.store.batching import SHARE, FairBatcher
 
 
 @dataclass(eq=False)
@@ -22,8 +24,9 @@ class Work:
 
 class Desk:
     def __init__(self, bound=100, for_tenant=100, for_resource=100):
-        self.running = []
-        self.scheduler = Scheduler(bound, for_tenant, self.running.append)
+        self.running, self.later = [], []
+        bounds = Bounds(running=bound, running_for_tenant=for_tenant)
+        self.scheduler = Scheduler(bounds, self.running.append, self.later.append)
         for resource in ("model", "other"):
             self.scheduler.define(resource, for_resource, for_resource)
 
@@ -35,7 +38,12 @@ class Desk:
 
     def finish(self, index=0):
         self.scheduler.finish(work := self.running.pop(index))
+        self.catch_up()
         return work
+
+    def catch_up(self):
+        while self.later:
+            self.later.pop()()
 
     def drain(self):
         finished = []
@@ -73,6 +81,26 @@ def test_a_paused_or_full_resource_holds_up_no_other():
     assert [work.resource for work in desk.running] == ["other"] * 2
     desk.scheduler.pause("model", False)
     assert Counter(work.resource for work in desk.running) == {"model": 2, "other": 2}
+
+
+def test_a_long_queue_starts_a_little_at_a_time():
+    desk = Desk()
+    desk.scheduler.pause("model", True)
+    works = desk.submit(100)
+    desk.scheduler.pause("model", False)
+    assert desk.running == works[:STARTS_AT_ONCE]
+    desk.catch_up()
+    assert desk.running == works
+
+
+async def test_a_commit_does_not_wait_behind_another_tenants_backlog():
+    batches = asyncio.Queue()
+    batcher = FairBatcher(batches.put, 256, lambda work: work.tenant)
+    flood, own = [Work("a") for _ in range(1000)], Work("b")
+    for work in (*flood, own):
+        batcher.put(work)
+    assert await batches.get() == [*flood[:SHARE], own]
+    assert await batches.get() == flood[SHARE : SHARE + 256]
 
 
 def test_withdrawn_work_never_starts():
