@@ -13,7 +13,7 @@ from typing import TypeVar
 from agentruntime.client import Client, KeepAlive, Reply, Stream, new_idempotency_key
 from agentruntime.client.replies import Piece
 from agentruntime.client.routes import MAX_WAIT_SECONDS
-from agentruntime.cluster.display import Exit, note, quoted, say, say_json, say_transcript
+from agentruntime.cluster.display import Exit, note, progress, quoted, say, say_json, say_transcript
 from agentruntime.cluster.manage import paged, recent_messages
 from agentruntime.contract import MAX_ARTIFACT_BYTES, Event, EventGap, SessionView
 from agentruntime.errors import Conflict, InvalidInput, StreamGap, TransportError, Unavailable
@@ -31,7 +31,7 @@ _RESET_NOTE = "[The text above was abandoned; the reply starts again.]"
 _REMEDIES: dict[Need, str] = {
     "approval": "Someone with the required role can find it with `agentruntime approvals`.",
     "unknown": "An admin can find it with `agentruntime settle`.",
-    "budget": "Raise it with `client.raise_budget`, or POST /v1/sessions/{session_id}/budget.",
+    "budget": "See it, or raise it, with `agentruntime sessions budget {session_id}`.",
     "stalled": "Serve the code that this Session started with.",
 }
 
@@ -45,9 +45,10 @@ def ask(client: Client, args: Namespace) -> Exit:
     session_id = _session(client, args)
     note(f"Session {session_id}")
     deadline = time.monotonic() + args.wait
-    reply = client.ask(session_id, pieces if files else text, wait=min(args.wait, MAX_WAIT_SECONDS))
-    while not (reply.done or reply.needs) and (left_seconds := deadline - time.monotonic()) > 0:
-        reply = client.reply(session_id, reply.turn.id, wait=min(left_seconds, MAX_WAIT_SECONDS))
+    with progress("Working"):
+        reply = client.ask(session_id, pieces if files else text, wait=min(args.wait, MAX_WAIT_SECONDS))
+        while not (reply.done or reply.needs) and (left_seconds := deadline - time.monotonic()) > 0:
+            reply = client.reply(session_id, reply.turn.id, wait=min(left_seconds, MAX_WAIT_SECONDS))
     succeeded = reply.status == "succeeded"
     if args.json:
         fields = {

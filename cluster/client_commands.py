@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from agentruntime.client import Client
 
 Subparsers: TypeAlias = "argparse._SubParsersAction[Any]"
+BUDGET_METRICS: dict[str, type[float]] = {"tokens": int, "usd": float, "steps": int, "seconds": float, "depth": int}
 _UNIT_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
@@ -57,7 +58,9 @@ def register(subparsers: Subparsers) -> None:
 
 
 def _register_sessions(subparsers: Subparsers) -> None:
-    sessions = _command(subparsers, "sessions", "manage:list_sessions", "list, show, follow or cancel Sessions")
+    sessions = _command(
+        subparsers, "sessions", "manage:list_sessions", "list, show, follow or cancel Sessions, or raise a budget"
+    )
     actions = sessions.add_subparsers(metavar="ACTION")
     for parser in (sessions, _action(actions, "list", "manage:list_sessions", "list Sessions, newest first")):
         parser.add_argument("--agent", type=str.strip, metavar="NAME", help="only this Agent's")
@@ -69,7 +72,11 @@ def _register_sessions(subparsers: Subparsers) -> None:
     follow.add_argument("--after", type=str.strip, default=None, metavar="CURSOR", help="start after this cursor")
     cancel = _action(actions, "cancel", "manage:cancel_session", "cancel a Session and its unfinished Turns")
     cancel.add_argument("--turn", type=str.strip, default=None, metavar="ID", help="cancel only this Turn")
-    for parser in (show, follow, cancel):
+    budget = _action(actions, "budget", "manage:budget", "print a Session's budget, or raise it")
+    for metric, kind in BUDGET_METRICS.items():
+        budget.add_argument(f"--{metric}", type=_amount(kind), default=None, metavar="N", help="the new limit")
+    budget.add_argument("--admin", action="store_true", help="use the admin token, to go beyond the Agent's own limits")
+    for parser in (show, follow, cancel, budget):
         _add_id(parser, "the Session")
 
 
@@ -170,6 +177,14 @@ def _count(text: str) -> int:
     if not re.fullmatch(r"[1-9][0-9]{0,5}", text.strip()):
         raise argparse.ArgumentTypeError(f"{text!r} is not a number from 1 to 999999")
     return int(text)
+
+
+def _amount(kind: type[float]) -> Callable[[str], float]:
+    def amount(text: str) -> float:
+        # Commas only in threes, so that a decimal comma is refused and not read as a hundred times more.
+        return kind(re.sub(r"^\$|,(?=\d{3}(\D|$))", "", text.strip()))
+
+    return amount
 
 
 def _seconds(text: str) -> int:

@@ -4,7 +4,10 @@ import json
 import re
 import sys
 import textwrap
-from collections.abc import Iterable, Sequence
+import threading
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import datetime
 from enum import IntEnum
 
@@ -16,6 +19,7 @@ from agentruntime.text import clip
 # Controls other than tab and newline, and the marks that reorder the text around them.
 _ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _TOOL_TEXT_BYTES = 200
+PROGRESS_SECONDS = 0.5
 
 
 class Exit(IntEnum):
@@ -41,6 +45,30 @@ def say(text: str = "", end: str = "\n") -> None:
 def note(text: str) -> None:
     """For the person, and not for a program that reads the output."""
     print(inert(text), file=sys.stderr, flush=True)
+
+
+@contextmanager
+def progress(doing: str) -> Iterator[None]:
+    """On a terminal, a line that counts the seconds of work that turns out to be long, and is then wiped."""
+    if not sys.stderr.isatty():
+        yield
+        return
+    done, began = threading.Event(), time.monotonic()
+
+    def count() -> None:
+        line = ""
+        while not done.wait(PROGRESS_SECONDS):
+            line = f"{doing}... {time.monotonic() - began:.0f} s"
+            print(f"\r{line}", end="", file=sys.stderr, flush=True)
+        print(f"\r{' ' * len(line)}\r", end="", file=sys.stderr, flush=True)
+
+    counter = threading.Thread(target=count, daemon=True)
+    counter.start()
+    try:
+        yield
+    finally:
+        done.set()
+        counter.join()
 
 
 def quoted(text: str) -> str:

@@ -9,8 +9,10 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from agentruntime.budget import Budget
 from agentruntime.client import Client
 from agentruntime.client.environment import locate
+from agentruntime.cluster.client_commands import BUDGET_METRICS
 from agentruntime.cluster.display import Exit, note, say, say_json, say_table, say_transcript
 from agentruntime.contract import Approval
 from agentruntime.errors import Conflict
@@ -100,6 +102,26 @@ def cancel_session(client: Client, args: Namespace) -> Exit:
         view = client.inspect_session(args.id)
     session = client.cancel_session(args.id) if view.session.state in ("open", "closing") else view.session
     return _report(args, session, f"{session.id} {session.state}")
+
+
+def budget(client: Client, args: Namespace) -> Exit:
+    limits = {metric: getattr(args, metric) for metric in BUDGET_METRICS if getattr(args, metric) is not None}
+    view = client.raise_budget(args.id, Budget(**limits)) if limits else client.get_budget(args.id)
+    if args.json:
+        say_json(view)
+        return Exit.OK
+    meters = {metric: getattr(view, metric) for metric in BUDGET_METRICS}
+    say_table(
+        ("METRIC", "SPENT", "RESERVED", "LIMIT"),
+        [
+            (
+                metric,
+                *(None if each is None else f"{each:,.12g}" for each in (meter.spent, meter.reserved, meter.limit)),
+            )
+            for metric, meter in meters.items()
+        ],
+    )
+    return Exit.OK
 
 
 def list_approvals(client: Client, args: Namespace) -> Exit:

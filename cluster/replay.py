@@ -7,7 +7,7 @@ from typing import NoReturn
 import msgspec
 
 from agentruntime.client import Client
-from agentruntime.cluster.display import Exit, say, say_json
+from agentruntime.cluster.display import Exit, progress, say, say_json
 from agentruntime.executors.loading import load_app, locate
 from agentruntime.executors.program import Program
 from agentruntime.executors.replay import replay
@@ -38,8 +38,9 @@ def run(client: Client, args: Namespace) -> Exit:
     program = Program(load_app(locate(args.app)))
     reports = []
     for session_id in args.ids:
-        commits = _log(client, session_id)
-        found = asyncio.run(replay(program, ids.key_of("sess", session_id), commits, _RemoteFiles(client)))
+        with progress(f"Replaying {len(reports) + 1} of {len(args.ids)}"):
+            commits = _log(client, session_id)
+            found = asyncio.run(replay(program, ids.key_of("sess", session_id), commits, _RemoteFiles(client)))
         reports.append({"session_id": session_id, **vars(found)})
         if not args.json:
             counts = f"{found.turns} Turn{'s' * (found.turns != 1)}, {found.steps} step{'s' * (found.steps != 1)}"

@@ -10,7 +10,7 @@ import pytest
 
 from agentruntime import Client, InvalidInput
 from agentruntime.cluster import client_commands
-from agentruntime.cluster.display import Exit
+from agentruntime.cluster.display import Exit, progress
 from agentruntime.extensions import NEEDS_HEADER
 from tests import scripted_server as canned
 from tests.scripted_server import (
@@ -28,6 +28,7 @@ from tests.scripted_server import (
     happened,
     refusal,
 )
+from tests.support.services import until
 
 HOSTILE, HARMLESS = "a\x1b[2J\x9b\r\u202eb", r"a\x1b[2J\x9b\r\u202eb"
 CREATED = answer(canned.session(), 201)
@@ -301,3 +302,23 @@ def test_deciding_commands_send_the_right_request_as_the_right_principal(run, li
 @pytest.mark.parametrize("line", ["settle o", "settle --succeeded o"])
 def test_half_a_finding_settles_nothing(run, line):
     assert run(line).code == Exit.USAGE
+
+
+def test_a_budget_is_raised_by_amounts_as_people_type_them(run):
+    meters = {name: {"spent": 1200, "reserved": 0} for name in ("tokens", "steps", "seconds", "depth")}
+    view = meters | {"usd": {"spent": 0.25, "reserved": 0, "limit": 1000.5}}
+    script = run(f"sessions budget {SESSION} --usd $1,000.50", answer(view))
+    assert json.loads(script.requests[0].content) == {"usd": 1000.5}
+    assert script.out.splitlines()[2].split() == ["usd", "0.25", "0", "1,000.5"]
+    with pytest.raises(SystemExit):
+        run(f"sessions budget {SESSION} --usd 2,50")
+
+
+def test_long_work_is_counted_on_a_terminal_and_then_wiped(monkeypatch):
+    terminal = io.StringIO()
+    terminal.isatty = lambda: True
+    monkeypatch.setattr("sys.stderr", terminal)
+    with progress("Working"):
+        until(terminal.getvalue)
+    *_, shown, wiped, rest = terminal.getvalue().split("\r")
+    assert shown.startswith("Working... ") and (wiped, rest) == (" " * len(shown), "")
