@@ -2,6 +2,7 @@
 
 import asyncio
 import atexit
+import pickle
 import resource
 import signal
 import time
@@ -31,7 +32,8 @@ DEFAULT_SHARE_OF_MEMORY = 0.25
 SHARED_SECONDS = 0.02
 STEP = Needs("workflow step", "step", True)
 
-_decode_job = msgspec.msgpack.Decoder(Job).decode
+_pickled = cache(pickle.dumps)
+_decode_task = msgspec.msgpack.Decoder(tuple[bytes, Needs, Job]).decode
 _decode_jobs = msgspec.msgpack.Decoder(list[Job]).decode
 _decode_outcomes = msgspec.msgpack.Decoder(list[Outcome]).decode
 _decode_outcome = msgspec.msgpack.Decoder(Outcome).decode
@@ -98,15 +100,19 @@ def _default_memory() -> int:
     return int(psutil.virtual_memory().total * DEFAULT_SHARE_OF_MEMORY)
 
 
-_process = cache(_Process)
+@cache
+def _process(config: bytes) -> _Process:
+    return _Process(pickle.loads(config))
 
 
-def perform(config: ActorConfig, needs: Needs, job: bytes) -> bytes:
+def perform(task: bytes) -> bytes:
+    """Everything comes as one string of bytes, which Ray passes far more cheaply than objects."""
+    config, needs, job = _decode_task(task)
     process = _process(config)
-    return encode(process.loop.run_until_complete(process.perform(_decode_job(job), needs)))
+    return encode(process.loop.run_until_complete(process.perform(job, needs)))
 
 
-def perform_slices(config: ActorConfig, jobs: bytes) -> bytes:
+def perform_slices(config: bytes, jobs: bytes) -> bytes:
     """It stops early, so that those that are done do not wait long for those that are not."""
     process, outcomes = _process(config), []
     deadline = time.monotonic() + SHARED_SECONDS
@@ -130,12 +136,12 @@ def _task(needs: Needs) -> Any:
 
 async def run_as_task(config: ActorConfig, needs: Needs, job: Job) -> Outcome:
     """Raises a `RayError` if the process dies. Cancelling this kills it."""
-    return _decode_outcome(await _result(_task(needs).remote(config, needs, encode(job))))
+    return _decode_outcome(await _result(_task(needs).remote(encode((_pickled(config), needs, job)))))
 
 
 async def run_slices(config: ActorConfig, jobs: list[Job]) -> list[Outcome]:
     """The Outcomes of the first few, and at least one. Raises and is cancelled as `run_as_task`."""
-    return _decode_outcomes(await _result(_task(STEP).remote(config, encode(jobs))))
+    return _decode_outcomes(await _result(_task(STEP).remote(_pickled(config), encode(jobs))))
 
 
 async def _result(reference: "ray.ObjectRef[bytes]") -> bytes:

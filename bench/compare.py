@@ -45,7 +45,8 @@ def measure(options, model_url):
             for system in options.systems:
                 with system_under_test(system, agent, env) as (conversation, token):
                     for clients in crowds:
-                        warm_seconds = 6 if clients > 1000 or agent == "plain-tool" else 2
+                        # Our plain tools' processes take a while to start, and a slow model's crowd to spread out.
+                        warm_seconds = 12 if agent == "plain-tool" and token else 4 if model_seconds else 2
                         figures = uvloop.run(drive(conversation, clients, options.seconds, token, warm_seconds))
                         print(system, workload, json.dumps(figures), flush=True)
                         label = f"{workload}, {clients:,} clients: Turns a second"
