@@ -10,6 +10,7 @@ from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any
 
+from agentruntime.actors import metrics
 from agentruntime.actors.config import ActorConfig
 from agentruntime.errors import Unavailable
 from agentruntime.store.leases import Worker
@@ -21,6 +22,7 @@ log = logging.getLogger(__name__)
 
 def prepare_process() -> None:
     """Call once start-up is over, in each process that serves many Sessions at once."""
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
@@ -55,6 +57,7 @@ class Lease:
         workers = await self._leases.renew(self._worker, self._seconds)
         self.renewed_at, self.lost = began, not workers
         self._hear(workers)
+        metrics.publish()
 
     def renew_soon(self) -> None:
         self._wanted.set()

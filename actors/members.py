@@ -3,19 +3,23 @@
 import asyncio
 import itertools
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Any
 
 import ray
-from ray.exceptions import RayError
+from ray.exceptions import RayError, RayTaskError
 
 from agentruntime.actors import protocol
 from agentruntime.actors.config import ActorConfig, actor_name
 from agentruntime.actors.link import Link
+from agentruntime.actors.nodes import Node
+from agentruntime.actors.ray_calls import in_thread, kill, on_node
 from agentruntime.actors.runner import Runner
 from agentruntime.actors.session_actor import SessionActor
 from agentruntime.errors import SetupError, Unavailable
 from agentruntime.kernel.commands import Again, Reply, Submission
+from agentruntime.store.batching import spawn
 from agentruntime.store.leases import START_SECONDS, Leases, Role
 
 _CLASSES: dict[Role, Any] = {"session": ray.remote(SessionActor), "runner": ray.remote(Runner)}
@@ -23,21 +27,26 @@ _LOST = Again("moved")
 
 
 async def start_actor(
-    config: ActorConfig, leases: Leases, role: Role, *arguments: object, **options: Any
+    config: ActorConfig, leases: Leases, role: Role, node: Node, *arguments: object
 ) -> tuple[int, Any]:
     """A new actor's ID and handle, once it holds its lease. Ray restarts nothing: the pool starts another."""
     worker = await leases.enlist(role, config.pool)
-    options = {"scheduling_strategy": "SPREAD", "num_cpus": 0, "max_restarts": 0, "max_task_retries": 0} | options
+    options = {"max_restarts": 0, "max_task_retries": 0, **on_node(node.id)}
     configured = _CLASSES[role].options(name=actor_name(role, worker), namespace=config.namespace, **options)
-    handle = await asyncio.to_thread(configured.remote, config, worker, *arguments)
+    handle = None
     try:
         async with asyncio.timeout(START_SECONDS):
+            handle = await in_thread(configured.remote, config, worker, *arguments)
             if problem := await handle.start.remote():
                 raise SetupError(problem)
     except BaseException as error:
-        ray.kill(handle)
+        if handle:
+            kill(handle)
+        with suppress(Unavailable):
+            await leases.revoke([worker])
         if isinstance(error, RayError | TimeoutError):
-            raise Unavailable(f"Ray could not start an actor ({type(error).__name__})") from error
+            cause = error.cause if isinstance(error, RayTaskError) else error
+            raise Unavailable(cause.message if isinstance(cause, Unavailable) else type(cause).__name__) from error
         raise
     return worker, handle
 
@@ -56,7 +65,7 @@ class Peer:
     @staticmethod
     def of_another_pool(config: ActorConfig, worker: int, on_lost: Callable[["Peer"], None]) -> "Peer":
         async def connect() -> object:
-            return (await asyncio.to_thread(ray.get_actor, actor_name("session", worker), config.namespace)).forwarded
+            return (await in_thread(ray.get_actor, actor_name("session", worker), config.namespace)).forwarded
 
         return Peer(worker, connect, on_lost)
 
@@ -83,6 +92,7 @@ class Member(Peer):
         self,
         worker: int,
         handle: Any,
+        node: Node,
         hear: Callable[["Member", list[protocol.Notice]], None],
         on_lost: Callable[[Peer], None],
     ) -> None:
@@ -93,10 +103,12 @@ class Member(Peer):
             return handle.notices
 
         super().__init__(worker, exchange, on_lost)
-        self.handle = handle
+        self.handle, self.node = handle, node
+        self.dismissed = False
+        self._gone = asyncio.get_running_loop().create_future()
         self.sessions: dict[int, int] = {}
         """Those that it holds or is about to, each with how many submissions it has yet to account for by parking."""
-        self.busy_at = time.monotonic()
+        self.started_at = self.busy_at = time.monotonic()
         self.notices: Link[protocol.Interest, protocol.Notice] = Link(
             notices, protocol.decode_notices, lambda batch: hear(self, batch), self.link.close
         )
@@ -105,6 +117,20 @@ class Member(Peer):
         self.sessions[submission.session] = self.sessions.get(submission.session, 0) + 1
         return super().submit(submission)
 
+    def dismiss(self) -> None:
+        self.dismissed = True
+        self.link.close()
+
+    async def unless_lost(self, call: Awaitable[object]) -> None:
+        """Wait for a call to the actor, which Ray alone might never give up on."""
+
+        async def answered() -> None:
+            with suppress(RayError):
+                await call
+
+        await asyncio.wait([spawn(answered()), self._gone], return_when=asyncio.FIRST_COMPLETED)
+
     def _lose(self) -> None:
+        self._gone.set_result(None)
         super()._lose()
         self.notices.close()

@@ -16,7 +16,7 @@ def place(rule: Placement, loads: Sequence[int], limit: int, few: int) -> Choice
     """`loads` says how many Sessions each warm actor holds, and `few` how many actors share them in a crowd."""
     free = [index for index, load in enumerate(loads) if not load]
     crowded = rule == "elastic" and sum(loads) >= limit
-    grow = len(loads) < limit and len(free) <= 1 and not crowded
+    grow = len(loads) < limit and (len(loads) < few if crowded else len(free) <= 1)
     if free and not crowded:
         return Choice(free[0], grow)
     if rule == "dedicated" or not loads:

@@ -10,8 +10,9 @@ from msgspec.structs import replace
 
 from agentruntime.actors import protocol
 from agentruntime.actors.claims import Claims
-from agentruntime.actors.config import ActorConfig
+from agentruntime.actors.config import ActorConfig, Duty
 from agentruntime.actors.dispatch import Dispatch
+from agentruntime.actors.metrics import COMMIT_TIME, COMMITS, EVENTS, count_turn
 from agentruntime.actors.resident import Answer, Resident
 from agentruntime.errors import Unavailable
 from agentruntime.executors.place import report
@@ -21,10 +22,11 @@ from agentruntime.kernel.state import Session
 from agentruntime.kernel.transition import NEVER
 from agentruntime.kernel.writer import NO_SESSION, Poisoned, Proposal, in_flight
 from agentruntime.store.batching import Batcher, FairBatcher, spawn
+from agentruntime.store.burial import bury
 from agentruntime.store.catalog import declared_key
-from agentruntime.store.database import now_ms
+from agentruntime.store.database import DatabaseError, Outage, now_ms
 from agentruntime.store.folders import session_folder
-from agentruntime.store.leases import Worker
+from agentruntime.store.leases import SUSPECT_STRIKES, Worker
 from agentruntime.store.ledger import Acquired, Verdict
 from agentruntime.store.parts import Store
 
@@ -34,6 +36,7 @@ STAY_FOR_TIMER_MS = 2000
 RETRY_SECONDS = 0.25
 MAX_FAILURES = 3
 SESSIONS_PER_COMMIT = 256
+SEATS: dict[Duty, int] = {"dedicated": 1, "lobby": 0}
 
 ABSENT = c.Refused("not_found", NO_SESSION)
 BROKEN = c.Refused("internal", "the runtime failed on this command, and the Session is unchanged")
@@ -47,18 +50,19 @@ def _tell(replies: Iterable[tuple[Answer, c.Reply]]) -> None:
 
 
 class Residence:
-    """With `seats`, at most that many Sessions start work here. Any other only has its commands committed."""
+    """Where seats are limited, only that many Sessions start work here. Any other only has its commands committed."""
 
     def __init__(
         self,
         config: ActorConfig,
         worker: int,
-        seats: int | None,
+        duty: Duty,
         store: Store,
         notify: Callable[[protocol.Notice], None],
         on_runner_lost: Callable[[], None],
     ) -> None:
-        self._config, self._worker, self._seats, self._store, self._notify = config, worker, seats, store, notify
+        self._config, self._worker, self._store, self._notify = config, worker, store, notify
+        self._seats, self._is_cell = SEATS.get(duty), duty == "cell"
         self.residents: dict[int, Resident] = {}
         self.watched: set[int] = set()
         self.draining = False
@@ -138,7 +142,7 @@ class Residence:
 
     async def _load(self, batch: list[Resident]) -> None:
         try:
-            found = await self._store.ledger.acquire(self._worker, [each.key for each in batch])
+            found = await self._store.ledger.acquire(self._worker, [each.key for each in batch], self._is_cell)
         except Unavailable as outage:
             for resident in batch:
                 self._ride_out(resident, outage)
@@ -146,6 +150,8 @@ class Residence:
         for resident, acquired in zip(batch, found, strict=True):
             if acquired is None:
                 self._load_absent(resident)
+            elif not acquired.writer and acquired.strikes >= SUSPECT_STRIKES:
+                self._evict(resident, c.Again("suspect", strikes=acquired.strikes))
             elif acquired.writer != self._worker:
                 self._evict(resident, c.Again("moved", acquired.writer))
             else:
@@ -171,8 +177,9 @@ class Residence:
             return self._ride_out(resident, outage)
         except Exception as error:
             report("loading a Session", error, ids.encode("sess", resident.key))
-            await self._store.ledger.park([(resident.key, acquired.epoch, None)])
-            return self._evict(resident, BROKEN)
+            if isinstance(error, DatabaseError):
+                return self._ride_out(resident, Outage())
+            return self._fail(resident)
         if acquired.doubts or acquired.cancelled:
             authority = replace(authority, doubts=frozenset(acquired.doubts), cancelled=acquired.cancelled)
         resident.tenant = session.tenant
@@ -190,10 +197,9 @@ class Residence:
                 resident.mailbox.append(letter)
             else:
                 _tell([(letter.token, c.Refused("unavailable", outage.message))])
-        if resident.epoch:
-            asyncio.get_running_loop().call_later(RETRY_SECONDS, self._loads.put, resident)
-        else:
-            self._evict(resident, c.Again("moved"))
+        _tell(resident.dismiss_watchers())
+        # It stays even with nothing to do: the store may have made this actor its writer before the answer was lost.
+        asyncio.get_running_loop().call_later(RETRY_SECONDS, self._loads.put, resident)
 
     # Committing
 
@@ -215,16 +221,20 @@ class Residence:
         if not pending:
             return
         verdicts: list[Verdict]
+        began = time.monotonic()
         try:
             verdicts = await self._store.ledger.append(
                 self._worker, [each.append for _, each in pending if each.append]
             )
         except Unavailable:
             verdicts = ["rejected"] * len(pending)
+        COMMIT_TIME.add((time.monotonic() - began) * 1000)
+        COMMITS.add("committed", verdicts.count("committed"))
         for (resident, proposal), verdict in zip(pending, verdicts, strict=True):
             if verdict == "committed":
                 self._release(resident, proposal)
                 continue
+            COMMITS.add(verdict)
             _tell(resident.reject(proposal, verdict == "duplicate"))
             if verdict == "invalid":
                 _tell(resident.dismiss(BROKEN))
@@ -236,14 +246,25 @@ class Residence:
         """Our own code has failed on this Session. If it keeps doing so, the Session ends, visibly."""
         resident.failures += 1
         if resident.failures == MAX_FAILURES:
+            log.error("%s cannot be kept running, and is failed", ids.encode("sess", resident.key))
+            EVENTS.add("session_failed")
             _tell(resident.dismiss(BROKEN))
             resident.post(c.Submission(resident.key, c.Fail()), None)
         if resident.failures <= MAX_FAILURES:
             self._loads.put(resident)
         else:
+            spawn(self._bury(resident))
+
+    async def _bury(self, resident: Resident) -> None:
+        try:
+            buried = await bury(self._store, resident.key)
+        except Unavailable as outage:
+            return self._ride_out(resident, outage)
+        if not buried:
             _tell(resident.dismiss(BROKEN))
-            resident.due, resident.starved = NEVER, False
-            self._parkings.put(resident)
+            return self._ride_out(resident, Outage())
+        self._notify(protocol.Committed(resident.key))
+        self._evict(resident, BROKEN, stop=True)
 
     def _release(self, resident: Resident, proposal: Proposal[Answer]) -> None:
         """The one place where a commit's actions go out."""
@@ -256,6 +277,8 @@ class Residence:
             resident.failures = 0
             if step.jobs or step.stops:
                 self._dispatch.release(resident, step)
+            for summary, _ in step.ended:
+                count_turn(session.key, summary)
             for mail in step.mail:
                 self._notify(protocol.Posted(mail))
             if self.watched and append.body and self._is_watched(session.key):
@@ -266,7 +289,7 @@ class Residence:
         resident.occupied, resident.active_at = False, time.monotonic()
         if resident.mailbox or (resident.starved and self._runner_for(resident)):
             self._wake(resident)
-        elif (self._seats is not None or self.draining) and self._may_park(resident, step.now):
+        elif (self._seats is not None or self._is_cell or self.draining) and self._may_park(resident, step.now):
             self._start_parking(resident)
         elif resident.due - step.now < STAY_FOR_TIMER_MS:
             self._set_timer(resident)
@@ -293,6 +316,11 @@ class Residence:
                 self._start_parking(resident)
             elif resident.due - now < STAY_FOR_TIMER_MS:
                 self._set_timer(resident)
+
+    def release(self) -> None:
+        for resident in self.residents.values():
+            if not resident.occupied:
+                self._start_parking(resident)
 
     def _may_park(self, resident: Resident, now: int) -> bool:
         if resident.attempts:
@@ -326,9 +354,9 @@ class Residence:
             else:
                 self._evict(resident, c.Again("moved"), due is not None and due <= now)
 
-    def _evict(self, resident: Resident, reply: c.Reply, due: bool = False) -> None:
+    def _evict(self, resident: Resident, reply: c.Reply, due: bool = False, stop: bool = False) -> None:
         _tell(resident.dismiss(reply))
-        self._dispatch.forget(resident, stop=reply is ABSENT)
+        self._dispatch.forget(resident, stop=stop or reply is ABSENT)
         if resident.timer:
             resident.timer.cancel()
         self._seated -= resident.seated

@@ -12,11 +12,10 @@ from agentruntime.actors.leaseholder import Lease, prepare_process, vital
 from agentruntime.actors.link import Address, listen
 from agentruntime.actors.notifier import Notifier
 from agentruntime.actors.tasks import run_slices
+from agentruntime.actors.versions import load_program
 from agentruntime.actors.workshop import Workshop
 from agentruntime.errors import SetupError
-from agentruntime.executors.loading import load_app
 from agentruntime.executors.place import Place
-from agentruntime.executors.program import Program
 from agentruntime.kernel.jobs import Job
 from agentruntime.kernel.records import Outcome
 from agentruntime.store.parts import Store
@@ -36,7 +35,7 @@ class Runner:
         """Gives the reason if the app cannot run here."""
         config = self._config
         try:
-            program = Program(load_app(config.app_location))
+            program = load_program(config)
             self._lanes = Lanes(program.app)
             await self._lanes.run(Place.enter)
         except SetupError as error:
@@ -47,7 +46,7 @@ class Runner:
         await self._store.open()
         self._workshop = Workshop(config, program, self._store, self._lanes)
         self._address = await listen(self._workshop.hear)
-        self._lease = Lease(config, self._store, self._worker, lambda workers: None)
+        self._lease = Lease(config, self._store, self._worker, lambda workers: self._workshop.measure())
         await self._lease.renew()
         notifier = Notifier(program.app, self._store.matters, self._lanes)
         self._loops = [vital(self._lease.keep()), vital(self._workshop.tick()), vital(notifier.run())]

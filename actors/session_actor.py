@@ -6,12 +6,14 @@ import os
 from functools import partial
 
 from agentruntime.actors import protocol
-from agentruntime.actors.config import ActorConfig
+from agentruntime.actors.config import ActorConfig, Duty
 from agentruntime.actors.leaseholder import Lease, prepare_process, vital
 from agentruntime.actors.link import Address, Outbox, listen
+from agentruntime.actors.metrics import SESSIONS
 from agentruntime.actors.residence import Residence
+from agentruntime.errors import Unavailable
 from agentruntime.kernel import ids
-from agentruntime.kernel.commands import Reply
+from agentruntime.kernel.commands import Again, Reply
 from agentruntime.store.leases import Worker
 from agentruntime.store.parts import Store
 
@@ -25,20 +27,18 @@ def _answer(outbox: Outbox[tuple[int, Reply]], number: int, reply: Reply) -> Non
 
 
 class SessionActor:
-    def __init__(self, config: ActorConfig, worker: int, seats: int | None) -> None:
-        self._config, self._worker, self._seats = config, worker, seats
+    def __init__(self, config: ActorConfig, worker: int, duty: Duty) -> None:
+        self._config, self._worker, self._duty = config, worker, duty
         self._busy = asyncio.Event()
 
     def __repr__(self) -> str:
-        return f"SessionActor({self._worker})"
+        return f"SessionActor({self._worker}, {self._duty})"
 
     async def start(self) -> str:
         store = Store(self._config.store)
         await store.open()
         self._lease = Lease(self._config, store, self._worker, self._hear_of)
-        self._residence = Residence(
-            self._config, self._worker, self._seats, store, self._notify, self._lease.renew_soon
-        )
+        self._residence = Residence(self._config, self._worker, self._duty, store, self._notify, self._lease.renew_soon)
         # This one has no connection: it holds the notices until the pool's link is there.
         self._notices: Outbox[protocol.Notice] = Outbox(lambda frame: None)
         self._forwarded = await listen(partial(self._take, False))
@@ -61,7 +61,10 @@ class SessionActor:
 
     def _take(self, from_pool: bool, outbox: Outbox[tuple[int, Reply]], submissions: bytes) -> None:
         for number, submission in protocol.decode_submissions(submissions):
-            self._residence.submit(submission, partial(_answer, outbox, number), from_pool)
+            if from_pool or submission.session in self._residence.residents:
+                self._residence.submit(submission, partial(_answer, outbox, number), from_pool)
+            else:
+                outbox.put((number, Again("moved")))
         self._busy.set()
 
     def _take_interests(self, outbox: Outbox[protocol.Notice], interests: bytes) -> None:
@@ -80,6 +83,18 @@ class SessionActor:
         """The IDs of the Sessions that it holds now."""
         return [ids.encode("sess", key) for key in self._residence.residents]
 
+    async def look_again(self) -> bool:
+        """Renew the lease now, and so learn of new runners. Gives whether the store answered."""
+        try:
+            await self._lease.renew()
+        except Unavailable:
+            return False
+        return True
+
+    async def release(self) -> None:
+        """Park each Session that is between commits. Its next writer adopts the work that it has under way."""
+        self._residence.release()
+
     async def drain(self) -> None:
         """Start no more work, and return once what is under way has finished and every Session has parked."""
         self._residence.draining = True
@@ -97,6 +112,7 @@ class SessionActor:
             log.warning("this actor's lease ran out, and its Sessions have gone to others")
             os._exit(0)
         self._residence.hear_of(workers)
+        SESSIONS.set(held=len(self._residence.residents))
 
     async def _tick(self) -> None:
         while True:

@@ -19,9 +19,8 @@ import uvloop
 
 from agentruntime.actors.claims import Claims
 from agentruntime.actors.config import ActorConfig
-from agentruntime.executors.loading import load_app
+from agentruntime.actors.versions import load_program
 from agentruntime.executors.place import Place
-from agentruntime.executors.program import Program
 from agentruntime.executors.workbench import Needs, Workbench
 from agentruntime.kernel.definitions import Definition
 from agentruntime.kernel.jobs import Job
@@ -44,7 +43,7 @@ class _Process:
 
     def __init__(self, config: ActorConfig) -> None:
         self.loop = uvloop.new_event_loop()
-        program = Program(load_app(config.app_location))
+        program = load_program(config)
         self._store = Store(config.store, connections=1)
         self._place = Place(program.app, ThreadPoolExecutor(1, "plain"))
         self._workbench = Workbench(program, self._store.artifacts, self._place)

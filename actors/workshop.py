@@ -15,6 +15,7 @@ from agentruntime.actors.config import ActorConfig
 from agentruntime.actors.histories import Histories
 from agentruntime.actors.lanes import Lanes
 from agentruntime.actors.link import Outbox
+from agentruntime.actors.metrics import ATTEMPTS
 from agentruntime.actors.scheduler import Scheduler
 from agentruntime.actors.tasks import run_as_task
 from agentruntime.actors.work import Work
@@ -73,6 +74,9 @@ class Workshop:
             await self._post_unacknowledged(0.5)
             await asyncio.sleep(0.05)
         await self._workbench.close()
+
+    def measure(self) -> None:
+        ATTEMPTS.set(running=self._scheduler.running, queued=self._scheduler.queued)
 
     def _accept(self, order: protocol.Run, outbox: Outbox[protocol.News]) -> None:
         job = order.job

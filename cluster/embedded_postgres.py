@@ -107,14 +107,14 @@ class EmbeddedPostgres:
     def _run(self, *command: str | Path) -> None:
         # PGPORT, PGOPTIONS and the like are meant for some other database.
         environment = {name: value for name, value in os.environ.items() if not name.startswith("PG")}
-        self.child.start([*_drop_root(), *command], environment | {"LC_ALL": "C"})
+        self.child.start([*unprivileged(), *command], environment | {"LC_ALL": "C"})
 
 
 def _unprivileged_account() -> pwd.struct_passwd | None:
     return pwd.getpwnam("nobody") if os.geteuid() == 0 else None
 
 
-def _drop_root() -> list[str]:
+def unprivileged() -> list[str]:
     """Postgres refuses to run as root. It keeps the right to enter root's folders, so that none need be opened up."""
     if not (account := _unprivileged_account()):
         return []

@@ -1,10 +1,13 @@
 """`agentruntime serve`, from the checks to the point where the runtime takes over, and the tidying up afterwards."""
 
+import atexit
 import os
 import shlex
 import signal
 import socket
 import sys
+import threading
+from collections.abc import Callable
 from contextlib import ExitStack
 from ipaddress import ip_address
 from pathlib import Path
@@ -19,6 +22,7 @@ from agentruntime.cluster.watchdog import watching
 from agentruntime.executors.loading import load_app, locate
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+LEAVE_SECONDS = 3
 
 
 def serve(settings: Settings, reloading: bool = False) -> None:
@@ -103,7 +107,15 @@ def _stop(own_ray: EmbeddedRay | None, postgres: EmbeddedPostgres | None) -> Non
         if own_ray:
             in_reverse.callback(own_ray.stop)
         if ray := sys.modules.get("ray"):
-            ray.shutdown()
+            _leave(ray.shutdown)
+
+
+def _leave(shutdown: Callable[[], None]) -> None:
+    """Ray's own goodbye waits for its head, which may be gone."""
+    atexit.unregister(shutdown)
+    goodbye = threading.Thread(target=shutdown, name="leaving Ray", daemon=True)
+    goodbye.start()
+    goodbye.join(LEAVE_SECONDS)
 
 
 def _sign_in(url: str, folder: Path, listener: socket.socket, admin_token: str) -> str:

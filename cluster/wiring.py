@@ -5,21 +5,25 @@ import signal
 import socket
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import uvicorn
 import uvloop
 
-from agentruntime.actors.config import ActorConfig
+from agentruntime.actors.config import ActorConfig, namespace_of
 from agentruntime.actors.hub import Hub
 from agentruntime.actors.leaseholder import prepare_process
+from agentruntime.actors.lookout import Lookout
 from agentruntime.actors.pool import Pool
 from agentruntime.actors.sweep import Sweep
 from agentruntime.actors.timekeeper import Timekeeper
+from agentruntime.actors.versions import app_version
 from agentruntime.api.application import build
 from agentruntime.api.backend import LOCAL_TENANT, ApiConfig, Backend
 from agentruntime.api.connection import Connection
 from agentruntime.cluster.services import Services
 from agentruntime.cluster.settings import Settings
+from agentruntime.errors import SetupError
 from agentruntime.executors.loading import load_app
 from agentruntime.executors.program import Program
 from agentruntime.store.bus import Bus
@@ -52,8 +56,9 @@ async def _backend(settings: Settings, services: Services) -> Backend:
         await store.leases.revoke_all()
     actors = ActorConfig(
         app_location=services.app_location,
+        app_version=app_version(services.app_location) if settings.ray_address else "",
         store=store_config,
-        namespace=f"agentruntime-{store_id}",
+        namespace=namespace_of(store_id),
         pool=new_key(),
         placement=settings.placement,
         session_actors=settings.session_actors,
@@ -75,11 +80,15 @@ async def _run(settings: Settings, services: Services, listener: socket.socket, 
     backend = await _backend(settings, services)
     pool, store = backend.pool, backend.store
     sweep = Sweep(pool, store, settings.lease_seconds)
+
+    def is_ready() -> bool:
+        return pool.ready and sweep.reachable
+
     try:
         starting = asyncio.create_task(pool.start())
         for tenant in {LOCAL_TENANT, *await store.catalog.tenants()}:
             await backend.declared(tenant)
-        app = build(backend, lambda: pool.ready and sweep.reachable)
+        app = build(backend, is_ready)
         await starting
         config = uvicorn.Config(
             app,
@@ -100,7 +109,8 @@ async def _run(settings: Settings, services: Services, listener: socket.socket, 
         serving = asyncio.create_task(server.serve([listener]))
         prepare_process()
         on_ready()
-        await _first_of(serving, _stop_signal())
+        alarm = asyncio.create_task(Lookout(pool, store, is_ready, settings.lease_seconds).run())
+        await _first_of(serving, alarm, _stop_signal())
 
         server.should_exit = True
         backend.hub.close()
@@ -108,6 +118,8 @@ async def _run(settings: Settings, services: Services, listener: socket.socket, 
         await _first_of(serving, asyncio.create_task(asyncio.sleep(2)))
         for task in background:
             task.cancel()
+        if alarm.done():
+            raise SetupError(alarm.result())
     finally:
         await store.close()
 
@@ -120,7 +132,7 @@ def _stop_signal() -> asyncio.Future[object]:
     return asyncio.ensure_future(stopping.wait())
 
 
-async def _first_of(*futures: asyncio.Future[object] | asyncio.Future[None]) -> None:
+async def _first_of(*futures: asyncio.Future[Any]) -> None:
     done, _ = await asyncio.wait(futures, return_when=asyncio.FIRST_COMPLETED)
     for future in done:
         future.result()

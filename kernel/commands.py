@@ -206,6 +206,8 @@ class Again(Stored, tag=3):
 
     why: Literal["duplicate", "moved", "suspect"]
     writer: int = 0
+    strikes: int = 0
+    """How many of a suspect's writers have died in a row."""
 
 
 Reply = Done | Refused | Again

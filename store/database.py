@@ -11,6 +11,7 @@ from importlib.resources import files
 from typing import Any
 
 import psycopg
+from psycopg import errors
 from psycopg_pool import AsyncConnectionPool, PoolTimeout
 
 from agentruntime.errors import Unavailable
@@ -18,6 +19,8 @@ from agentruntime.kernel.ids import KEY_BITS
 
 CONNECT_SECONDS = 5
 STATEMENT_SECONDS = 30
+IDLE_TRANSACTION_SECONDS = 10
+"""How long a frozen process can hold a transaction's locks."""
 # Nothing is prepared or set on a connection, so a transaction-mode pooler may stand in front of the database.
 CONNECTION_OPTIONS: dict[str, Any] = {
     "autocommit": True,
@@ -29,6 +32,17 @@ CONNECTION_OPTIONS: dict[str, Any] = {
     "application_name": "agentruntime",
 }
 
+# A read-only server is a primary that has just been demoted, and a deadlock passes as an outage does.
+_OUTAGES = (
+    psycopg.OperationalError,
+    psycopg.InterfaceError,
+    errors.ReadOnlySqlTransaction,
+    errors.IdleInTransactionSessionTimeout,
+    TimeoutError,
+)
+_BOUND_IDLENESS = f"set local idle_in_transaction_session_timeout = '{IDLE_TRANSACTION_SECONDS}s'".encode()
+
+DatabaseError = psycopg.Error
 Row = tuple[Any, ...]
 Parameters = Sequence[Any] | Mapping[str, Any]
 
@@ -61,8 +75,8 @@ class Outage(Unavailable):
 
 
 def _is_outage(error: Exception) -> bool:
-    # Class 40 is a deadlock or a serialization failure, and 54 a limit: the server is there, and rolled back.
-    return not isinstance(error, psycopg.Error) or (error.sqlstate or "")[:2] not in ("40", "54")
+    # Class 54 is a limit, which the same statement would hit again.
+    return not isinstance(error, psycopg.Error) or not (error.sqlstate or "").startswith("54")
 
 
 class Transaction:
@@ -106,10 +120,10 @@ class Database:
                     yield connection
             finally:
                 await self._pool.putconn(connection)
-        except (psycopg.OperationalError, TimeoutError) as error:
+        except _OUTAGES as error:
             if not _is_outage(error):
                 raise
-            if not isinstance(error, PoolTimeout):
+            if not isinstance(error, PoolTimeout | errors.DeadlockDetected):
                 # After a restart of the server, the pool's other connections are dead too.
                 await self._pool.drain()
             raise Outage from error
@@ -128,4 +142,5 @@ class Database:
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[Transaction]:
         async with self._connection() as connection, connection.transaction():
+            await connection.execute(_BOUND_IDLENESS)
             yield Transaction(connection)

@@ -11,6 +11,7 @@ from agentruntime.kernel import records
 from agentruntime.kernel.commands import Abort, Command, Mail
 from agentruntime.kernel.writer import Append
 from agentruntime.store.database import Database, now_ms
+from agentruntime.store.leases import SUSPECT_STRIKES
 
 MAIL_RETRY_MS = 2000
 
@@ -138,9 +139,10 @@ class Ledger:
         verdicts: dict[int, Verdict] = {key: "duplicate" if duplicate else "rejected" for key, duplicate in fallen}
         return [verdicts.get(append.session.key, "committed") for append in appends]
 
-    async def acquire(self, writer: int, keys: list[int]) -> list[Acquired | None]:
-        """None for a Session that does not exist. One whose `writer` is another comes without its log."""
-        found = {row[0]: Acquired(*row) for row in await self._database.run("acquire", (writer, keys))}
+    async def acquire(self, writer: int, keys: list[int], suspects: bool = False) -> list[Acquired | None]:
+        """None for a Session that does not exist. One whose `writer` is another, or 0 for a suspect, has no log."""
+        rows = await self._database.run("acquire", (writer, keys, None if suspects else SUSPECT_STRIKES))
+        found = {row[0]: Acquired(*row) for row in rows}
         return [found.get(key) for key in keys]
 
     async def park(self, parked: list[tuple[int, int, int | None]]) -> None:

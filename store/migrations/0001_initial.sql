@@ -53,7 +53,8 @@ create table runtime.workers (
     id serial primary key,
     role text not null,
     pool bigint not null,
-    ready boolean not null default false,
+    -- Whether it may be given work. Null until it has started.
+    ready boolean,
     expires_at timestamptz not null
 );
 
@@ -71,8 +72,9 @@ create table runtime.sessions (
     -- The same, once it has no writer.
     wake_at bigint,
     writer integer references runtime.workers,
-    -- How many writers have died with its work unfinished since it last parked.
+    -- How many writers have died holding it since it last parked, all while its head was `struck_head`.
     strikes integer not null default 0,
+    struck_head bigint,
     erased boolean not null default false,
     status text not null default 'open',
     tenant text not null,

@@ -116,9 +116,10 @@ begin
 end
 $$;
 
--- Become the writer of those Sessions that have no other with a live lease, and read what it takes to load them.
+-- Become the writer of those Sessions that have no other, and read what it takes to load them.
+-- With `suspect_strikes`, it leaves those that have that many.
 -- The read is a statement of its own, so that it sees a commit that the update had to wait for.
-create or replace function runtime.acquire(writer_id integer, keys bigint[])
+create or replace function runtime.acquire(writer_id integer, keys bigint[], suspect_strikes integer)
 returns table (
     key bigint, writer integer, epoch bigint, strikes integer, tenant text, stamp integer, cancelled boolean,
     doubts text[], checkpoint bytea, digest text, tail bytea[]
@@ -131,8 +132,7 @@ as $$
 begin
     update runtime.sessions s set writer = writer_id, epoch = s.epoch + 1, wake_at = null
     where s.key = any (keys) and not s.erased and (
-        s.writer is null or s.writer = writer_id
-        or (select w.expires_at < now() from runtime.workers w where w.id = s.writer)
+        s.writer = writer_id or (s.writer is null and (s.strikes >= suspect_strikes) is not true)
     );
     return query
         select s.key, coalesce(s.writer, 0), s.epoch, s.strikes, s.tenant,
@@ -173,5 +173,26 @@ begin
         order by i.session, i.attempt
         on conflict (session, attempt) do update set process = old.process
         returning old.session, old.attempt, old.process;
+end
+$$;
+
+-- End the leases that were revoked, or ran out before a time, and give their Sessions a strike. Gives the time now.
+-- The lock is a statement of its own, so that the update sees each Session that a dead writer took before it.
+create or replace function runtime.reap(lapsed_before timestamptz) returns timestamptz
+language plpgsql as $$
+declare
+    dead integer[] := array(
+        select id from runtime.workers where expires_at < least(now(), coalesce(lapsed_before, '1970-01-01'))
+        order by id for update
+    );
+begin
+    if cardinality(dead) > 0 then
+        update runtime.sessions
+        set writer = null, epoch = epoch + 1, wake_at = due_at, struck_head = head,
+            strikes = case when head = struck_head then strikes + 1 else 1 end
+        where writer = any (dead);
+        delete from runtime.workers where id = any (dead);
+    end if;
+    return now();
 end
 $$;

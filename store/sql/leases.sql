@@ -3,13 +3,16 @@ insert into runtime.workers (role, pool, expires_at) values (%s, %s, now() + mak
 
 -- name: renew
 with renewed as (
-    update runtime.workers set ready = %(ready)s, expires_at = now() + make_interval(secs => %(seconds)s)
-    where id = %(id)s returning id
+    update runtime.workers set ready = coalesce(ready, true), expires_at = now() + make_interval(secs => %(seconds)s)
+    where id = %(id)s and isfinite(expires_at) returning id
 )
-select id, role, pool, ready from runtime.workers where exists (select from renewed) order by id
+select id, role, pool, ready is true from runtime.workers where exists (select from renewed) order by id
 
 -- name: workers
-select id, role, pool, ready from runtime.workers order by id
+select id, role, pool, ready is true from runtime.workers order by id
+
+-- name: retire
+update runtime.workers set ready = false where id = %s
 
 -- name: expire
 update runtime.workers set expires_at = '-infinity' where id = any (%s::integer[])
@@ -18,13 +21,13 @@ update runtime.workers set expires_at = '-infinity' where id = any (%s::integer[
 update runtime.workers set expires_at = '-infinity'
 
 -- name: reap
-with dead as (
-    select id from runtime.workers
-    where expires_at < case when %s then now() else '1970-01-01' end
-    for update skip locked
-), orphaned as (
-    update runtime.sessions
-    set writer = null, epoch = epoch + 1, wake_at = due_at, strikes = strikes + (due_at is not null)::integer
-    where writer = any (array(select id from dead))
-)
-delete from runtime.workers where id in (select id from dead)
+select runtime.reap(%s::timestamptz)
+
+-- name: store
+select id, version from runtime.store
+
+-- name: open_needs
+select need, count(*) from runtime.matters where open group by need
+
+-- name: overdue
+select count(*), min(wake_at) from runtime.sessions where wake_at <= %s

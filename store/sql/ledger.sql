@@ -2,7 +2,7 @@
 select rejected, duplicate from runtime.append(%s::integer, %s::json, %b, %s::json)
 
 -- name: acquire
-select * from runtime.acquire(%s::integer, %s::bigint[])
+select * from runtime.acquire(%s::integer, %s::bigint[], %s::integer)
 
 -- name: claim
 select * from runtime.claim(%s::json)

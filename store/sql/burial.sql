@@ -1,0 +1,25 @@
+-- name: remains
+select head, body from runtime.log where session = %s and head > %s order by head limit %s
+
+-- name: open_children
+select key from runtime.sessions
+where lineage[1] = %(root)s and lineage[cardinality(lineage)] = %(key)s and status in ('open', 'closing')
+
+-- name: bury
+update runtime.sessions
+set head = %(head)s, updated_at = %(at)s, status = %(status)s, epoch = epoch + 1, writer = null, due_at = null,
+    wake_at = null, strikes = 0
+where key = %(key)s and head = %(after)s and not erased and (select version from runtime.store) = %(format)s
+returning 1
+
+-- name: epitaph
+insert into runtime.log (session, head, at, marks, body) values (%s, %s, %s, %s, %b)
+
+-- name: seal
+with hidden as (
+    update runtime.log set marks = 0 where session = %(key)s and head = any (%(unreadable)s::bigint[])
+), closed as (
+    update runtime.matters set open = false, notify_at = null where session = %(key)s and open
+)
+insert into runtime.checkpoints (session, head, body) values (%(key)s, %(head)s, %(body)b)
+on conflict (session) do update set head = excluded.head, body = excluded.body, digest = null
