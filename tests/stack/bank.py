@@ -5,6 +5,7 @@ from pathlib import Path
 
 import httpx
 import psutil
+import psycopg
 
 from agentruntime import Client
 from tests.stack.wire import Checked
@@ -61,6 +62,12 @@ class Bank(ExitStack):
             base_url=self.server.url, headers=headers, transport=self.transport, timeout=PATIENCE_SECONDS
         )
         return client
+
+    def database(self):
+        flags = self.server.flags
+        if "--database-url" in flags:
+            return psycopg.connect(flags[flags.index("--database-url") + 1])
+        return psycopg.connect(user="postgres", host=str((self.server.data_dir / "postgres.scratch").resolve()))
 
     def person(self, principal=None, *roles, tenant=None):
         return self.client(self.admin.create_token(principal or unique_name(), roles=roles, tenant=tenant).token)

@@ -3,7 +3,6 @@
 import json
 from datetime import UTC, datetime, timedelta
 
-import psycopg
 import pytest
 
 from agentruntime import Conflict, InvalidInput, NotFound
@@ -155,8 +154,7 @@ def test_a_token_is_shown_once_stored_hashed_and_ends_when_revoked_or_expired(ba
     assert admin.create_token("grace@example.com", roles=["supervisor"], idempotency_key="k").token is None
     me = bank.client(token.token).me()
     assert (me.tenant, me.principal, me.roles) == (ada.me().tenant, "grace@example.com", ["supervisor"])
-    flags = bank.server.flags
-    with psycopg.connect(flags[flags.index("--database-url") + 1]) as database:
+    with bank.database() as database:
         stored = repr(database.execute("select * from runtime.tokens").fetchall())
     assert "grace@example.com" in stored and token.token not in stored + repr(admin.list_tokens())
     with pytest.raises(InvalidInput):
