@@ -99,11 +99,7 @@ class WorkflowContext:
     async def _use(
         self, kind: str, tool: AnyTool, args: tuple[Any, ...], kwargs: dict[str, Any], limits: Limits = UNLIMITED
     ) -> Any:
-        names = self._program.signature(tool).names
-        arguments = dict(zip(names, args, strict=False))
-        if len(args) > len(names) or arguments.keys() & kwargs.keys():
-            raise WorkflowError(f"{tool.name} was given too many arguments: it takes {', '.join(names) or 'none'}")
-        arguments |= kwargs
+        arguments = shapes.named_arguments(self._program.signature(tool).names, args, kwargs, tool.name)
         if isinstance(tool, Delegation) and "input" in arguments:
             arguments["input"] = shapes.input_text(arguments["input"])
         sent, canonical = shapes.arguments_json(arguments, tool.name)

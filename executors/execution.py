@@ -29,6 +29,19 @@ def input_of(work: SliceWork) -> str:
     return "\n\n".join(part for part in work.parts if isinstance(part, str))
 
 
+async def whole_result(
+    files: Files, tenant: str, principal: str, preview: str, references: tuple[ArtifactReference, ...]
+) -> str:
+    """The result's parts come first, and each but the last is full. The tool's own artifacts follow."""
+    content = b""
+    for reference in references:
+        content += await files.read(tenant, principal, reference.id)
+        if reference.size_bytes < MAX_ARTIFACT_BYTES:
+            break
+    text = content.decode(errors="replace")
+    return text if text.startswith(preview[:1024]) else preview
+
+
 class Execution:
     def __init__(self, program: Program, workflow: Workflow, files: Files, job: Job, work: SliceWork) -> None:
         self._program, self._files, self.workflow = program, files, workflow
@@ -69,15 +82,9 @@ class Execution:
             raise Mismatch(f"the code now fails before {playback.next_recorded}: {self.failure().message}")
 
     async def _whole(self, preview: str, references: tuple[ArtifactReference, ...]) -> str:
-        """The result's parts come first, and each but the last is full. The tool's own artifacts follow."""
-        content = b""
-        for reference in references:
-            content += await self._files.read(self.ctx.tenant, self.ctx.principal, reference.id)
-            if reference.size_bytes < MAX_ARTIFACT_BYTES:
-                break
-        self.held_bytes += len(content)
-        text = content.decode(errors="replace")
-        return text if text.startswith(preview[:1024]) else preview
+        text = await whole_result(self._files, self.ctx.tenant, self.ctx.principal, preview, references)
+        self.held_bytes += len(text)
+        return text
 
     async def _begin(self, work: SliceWork) -> None:
         self.ctx.state.update(shapes.loaded_state(self.workflow, work.values))

@@ -9,21 +9,24 @@ from typing import Any
 import msgspec
 import pydantic
 
-from agentruntime.agents import Agent, AnyTool, Definable, Delegation, checked_tools
+from agentruntime import extras, sandbox
+from agentruntime.agents import MAX_TOOLS, Agent, AnyTool, Definable, Delegation, Script, checked_tools
 from agentruntime.app import App
 from agentruntime.errors import DefinitionError, WorkflowError
 from agentruntime.executors import prices
 from agentruntime.executors.discovery import Survey
+from agentruntime.executors.mcp_tools import Listed, RemoteTools
 from agentruntime.executors.providers import provider_class
 from agentruntime.executors.shapes import Adapter, Shape, input_text, result_adapter, signal_types
 from agentruntime.executors.signatures import Signature, json_schema
 from agentruntime.kernel.amounts import Limits
 from agentruntime.kernel.definitions import ApprovalSpec, Contract, Definition, ModelSpec, ToolSpec
 from agentruntime.kernel.turns import unsupported
+from agentruntime.mcp import MCPServer
 from agentruntime.models import FunctionModel, HostedModel, Model, as_model
 from agentruntime.names import checked_name
 from agentruntime.schedules import Schedule
-from agentruntime.text import byte_length, clean
+from agentruntime.text import byte_length, clean, clip
 from agentruntime.tools import ApprovalRule, Tool
 from agentruntime.workflows import Workflow
 
@@ -102,6 +105,7 @@ class Program:
         """What callers may open. A sub-agent that the App does not list is reached only through its parent."""
         self.machine_limits = Limits.of(app.budget.limits())
         self.declared: dict[str, Definable] = {}
+        self.remote = RemoteTools()
         self._signatures: dict[AnyTool, Signature] = {}
         self._tools: dict[str, dict[str, AnyTool]] = {}
         self._shared = {each.name: each for each in app.tools}
@@ -119,7 +123,7 @@ class Program:
             if self.declared.setdefault(each.name, each) is not each:
                 raise DefinitionError(f"two different Agents or workflows are named {each.name}: rename one")
             if each.name not in self._tools:
-                tools = each.tools if isinstance(each, Agent) else self._survey(each)
+                tools = each.tools if isinstance(each, Agent | Script) else self._survey(each)
                 self._tools[each.name] = {tool.name: tool for tool in tools}
                 self._declare(_targets(tools))
 
@@ -169,9 +173,43 @@ class Program:
         return self.declared.get(definition.name) if definition.code_digest else None
 
     def tool(self, definition: Definition, name: str) -> AnyTool | None:
-        if name not in definition.tools:
+        if (spec := definition.tools.get(name)) is None:
             return None
+        if spec.server:
+            return self._pinned_remote(definition, spec)
         return (self._tools.get(definition.name, {}) if definition.code_digest else self._shared).get(name)
+
+    def _pinned_remote(self, definition: Definition, spec: ToolSpec) -> AnyTool | None:
+        source = self.source(definition)
+        for server in source.servers if isinstance(source, Agent | Script) else ():
+            if server.name == spec.server and server.offers(spec.remote_name):
+                listed = Listed(spec.remote_name, spec.description, spec.schema_json)
+                return self._remote(server, listed, isinstance(source, Script))
+        return None
+
+    def _remote(self, server: MCPServer, listed: Listed, structured: bool) -> AnyTool:
+        signature = self.remote.signature(server, listed, structured)
+        self._signatures[signature.tool] = signature
+        return signature.tool
+
+    def _specs(self, source: Agent | Script) -> dict[str, ToolSpec]:
+        """Its own tools, and then those that its MCP servers have now."""
+        specs = {tool.name: self.tool_spec(tool) for tool in source.tools}
+        for server in source.servers:
+            for listed in self.remote.listed(server):
+                spec = self.tool_spec(self._remote(server, listed, False))
+                if spec.name in specs:
+                    raise DefinitionError(
+                        f"{source.name} has two tools named {spec.name}: change {server.name}'s prefix"
+                    )
+                if isinstance(source, Agent) or source.sandbox.offers(spec.name):
+                    origin = {"server": server.name, "remote_name": listed.name, "schema_version": "mcp"}
+                    specs[spec.name] = msgspec.structs.replace(spec, **origin)
+        if len(specs) > MAX_TOOLS:
+            raise DefinitionError(
+                f"{source.name} has {len(specs)} tools, and the limit is {MAX_TOOLS}: use MCPServer(tools=[...])"
+            )
+        return specs
 
     def model(self, definition: Definition, fallback: int = 0) -> Model | None:
         """The model that a revision pins, if the app still has it or its name is enough."""
@@ -254,7 +292,33 @@ class Program:
             typed_input=self.shape(workflow).input is not None,
         )
 
+    def _define_script(self, script: Script) -> Definition:
+        extras.require("pydantic_monty", "sandbox", "A Sandbox")
+        tools = self._specs(script)
+        if unknown := (script.sandbox.tools or frozenset()) - tools.keys():
+            raise DefinitionError(
+                f"the Sandbox {script.name} names {min(unknown)}, which is not one of its Agent's tools"
+            )
+        if len(set(map(sandbox.function_name, tools))) < len(tools):
+            raise DefinitionError(f"two of {script.name}'s tools have the same name in Python: rename one")
+        return Definition(
+            script.name,
+            "workflow",
+            "script",
+            WORKFLOW_INSTRUCTIONS,
+            milliseconds(script.timeout),
+            tools,
+            limits=Limits.of(script.budget.limits()),
+            unpriced=self.unpriced(script),
+            needs=("suspension",),
+            code_digest="script",
+            # The interpreter enforces the limit on CPU. This is only for a machine that gives it little.
+            step_timeout_ms=round(script.sandbox.cpu_seconds * 4000) + 60_000,
+        )
+
     def _define(self, source: Definable) -> Definition:
+        if isinstance(source, Script):
+            return self._define_script(source)
         if isinstance(source, Workflow):
             return self._define_workflow(source)
         assert isinstance(source, Agent)
@@ -271,6 +335,11 @@ class Program:
         if isinstance(tool, Tool):
             return msgspec.structs.replace(spec, timeout_ms=milliseconds(tool.timeout))
         limits = Limits.of(tool.target.budget.limits()) & Limits.of(tool.budget.limits() if tool.budget else None)
+        if isinstance(tool.target, Script):
+            description = clip(tool.target.sandbox.description(self._specs(tool.target)), 4096)
+            spec = msgspec.structs.replace(
+                spec, description=description, schema_json=sandbox.SCHEMA_JSON, closing_event=sandbox.CLOSING_EVENT
+            )
         return msgspec.structs.replace(spec, agent=tool.target.name, limits=limits)
 
     def unpriced(self, source: Definable, seen: frozenset[str] = frozenset()) -> str:
@@ -286,7 +355,7 @@ class Program:
         self, agent: Agent, profile: str, code_digest: str = "", specs: Iterable[ToolSpec] | None = None
     ) -> Definition:
         """An Agent created over HTTP has no `code_digest`, and describes its tools in `specs`."""
-        tools = {spec.name: spec for spec in (map(self.tool_spec, agent.tools) if specs is None else specs)}
+        tools = self._specs(agent) if specs is None else {spec.name: spec for spec in specs}
         instructions = clean(agent.instructions) if isinstance(agent.instructions, str) else DYNAMIC_INSTRUCTIONS
         if byte_length(instructions) > MAX_INSTRUCTIONS_BYTES:
             raise DefinitionError(f"the Agent {agent.name}'s instructions are over {MAX_INSTRUCTIONS_BYTES} bytes")

@@ -1,6 +1,7 @@
 """Tool schemas that are given as JSON, not derived from a signature."""
 
 import json
+import re
 from functools import lru_cache
 from typing import Any
 
@@ -40,11 +41,20 @@ def _refuse_references(node: Any) -> None:
 @lru_cache(maxsize=1024)
 def _validator(schema_json: str) -> Any:
     from jsonschema import Draft202012Validator
+    from jsonschema.validators import validator_for
+    from referencing import Registry
 
-    return Draft202012Validator(json.loads(schema_json))
+    schema = json.loads(schema_json)
+    # With a registry of its own, it fetches nothing that a reference names.
+    return validator_for(schema, Draft202012Validator)(schema, registry=Registry())
 
 
 def schema_problem(schema_json: str, value: Any) -> str:
     """The first way in which `value` does not fit, or nothing."""
-    error = next(_validator(schema_json).iter_errors(value), None)
+    from referencing.exceptions import Unresolvable
+
+    try:
+        error = next(_validator(schema_json).iter_errors(value), None)
+    except (Unresolvable, re.error, RecursionError):
+        return ""  # An MCP server's schema may ask for what only that server can check.
     return clip(clean(f"{error.json_path}: {error.message}"), 900) if error else ""

@@ -131,6 +131,13 @@ def _refuse(value: Any) -> NoReturn:
     raise WorkflowError(f"a value of type {type(value).__name__} cannot be recorded as JSON{advice}")
 
 
+def named_arguments(names: list[str], args: tuple[Any, ...], kwargs: dict[str, Any], tool: str) -> dict[str, Any]:
+    arguments = dict(zip(names, args, strict=False))
+    if len(args) > len(names) or arguments.keys() & kwargs.keys():
+        raise WorkflowError(f"{tool} was given too many arguments: it takes {', '.join(names) or 'none'}")
+    return arguments | kwargs
+
+
 def arguments_json(arguments: dict[str, Any], name: str) -> tuple[str, str]:
     """As they are sent, and in a form that ignores the order of keys."""
     plain = _plain(arguments)

@@ -112,8 +112,11 @@ class Signature:
             self._model = pydantic.create_model(tool.name, __config__=pydantic.ConfigDict(extra="forbid"), **fields)
         except pydantic.PydanticUserError as error:
             raise DefinitionError(f"{owner} has a parameter that JSON cannot carry: {error.message}") from None
-        rule = tool.approval
         self.run = Subset(tool.function, self.names, owner, context=True)
+        self._bind_helpers(owner)
+
+    def _bind_helpers(self, owner: str) -> None:
+        tool, rule = self.tool, self.tool.approval
         self.reconcile = Subset(tool.reconcile, self.names, f"{owner}'s reconciler", True) if tool.reconcile else None
         self.when = Subset(rule.when, self.names, f"{owner}'s approval rule", False) if rule and rule.when else None
         summary = rule.summary if rule else None

@@ -2,9 +2,11 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from typing import TYPE_CHECKING
 
 import pydantic
 
+from agentruntime.agents import Script
 from agentruntime.contract import MAX_ARTIFACT_BYTES, Failure
 from agentruntime.errors import FailureCode, RequestError, WorkflowError
 from agentruntime.executors import shapes, tools
@@ -22,6 +24,9 @@ from agentruntime.kernel.records import Outcome
 from agentruntime.kernel.runtime import AwaitAct, AwaitEvent, Change, Complete, Fault, RunStep, ToolUse, Yield
 from agentruntime.text import clip
 from agentruntime.workflows import Workflow
+
+if TYPE_CHECKING:
+    from agentruntime.executors.scripts import Scripts
 
 SLICE_SECONDS = 1.0
 MAX_OUTSTANDING_STEPS = 512
@@ -44,8 +49,10 @@ class Slicer:
     def __init__(self, program: Program, files: Files) -> None:
         self._program, self._files = program, files
         self._cache: dict[tuple[int, int], Execution] = {}
+        self._scripts: Scripts | None = None
 
     def forget(self) -> None:
+        self._scripts = None
         while self._cache:
             self._cache.popitem()[1].close()
 
@@ -76,6 +83,11 @@ class Slicer:
 
     async def run(self, definition: Definition, job: Job, work: SliceWork) -> Outcome:
         workflow = self._program.source(definition)
+        if isinstance(workflow, Script):
+            from agentruntime.executors.scripts import Scripts  # Its interpreter is an extra.
+
+            self._scripts = self._scripts or Scripts(self._program, self._files)
+            return await self._scripts.run(workflow, definition, job, work)
         if not isinstance(workflow, Workflow):
             return _stalled(f"The app no longer has the workflow {definition.name}. Restore it, or cancel the Turn.")
         try:

@@ -54,6 +54,7 @@ class Workbench:
 
     async def close(self) -> None:
         self.slicer.forget()
+        await self.program.remote.close()
         for provider in self._providers.values():
             await provider.close()
 

@@ -53,6 +53,9 @@ class ToolSpec(Spec, frozen=True):
     """For a tool described over HTTP: the version of its schema, or "none" if it takes no input."""
     closing_event: str = ""
     """A Product event that marks the end of each call."""
+    server: str = ""
+    remote_name: str = ""
+    """With `server`, the MCP server that has the tool, and its name there."""
 
 
 class ModelSpec(Spec, frozen=True):

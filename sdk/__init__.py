@@ -24,8 +24,10 @@ from agentruntime.errors import (
     Unavailable,
     WorkflowError,
 )
+from agentruntime.mcp import MCPServer
 from agentruntime.messages import Artifact, Message, ToolRequest
 from agentruntime.models import FunctionModel, HostedModel, OpenAIModel, Price
+from agentruntime.sandbox import Sandbox
 from agentruntime.schedules import Schedule
 from agentruntime.tools import ApprovalRule, ToolContext, tool
 from agentruntime.workflows import Context, DetachedResult, Migration, Workflow, workflow
@@ -59,6 +61,7 @@ __all__ = [
     "FunctionModel",
     "HostedModel",
     "InvalidInput",
+    "MCPServer",
     "Message",
     "Migration",
     "NotConfigured",
@@ -69,6 +72,7 @@ __all__ = [
     "ProtocolError",
     "Reply",
     "RequestError",
+    "Sandbox",
     "Schedule",
     "StreamGap",
     "ToolContext",

@@ -1,6 +1,7 @@
 """Checks that declarations share."""
 
 import re
+from collections.abc import Collection
 from datetime import timedelta
 
 from agentruntime.errors import DefinitionError
@@ -13,6 +14,11 @@ def checked_name(name: object, what: str) -> str:
     if not isinstance(name, str) or not SAFE_NAME.fullmatch(name):
         raise DefinitionError(f"{name!r} cannot name {what}: use 1 to 128 letters, digits, '.', '_' or '-'")
     return name
+
+
+def listed_names(names: Collection[str]) -> frozenset[str]:
+    """One name on its own is not taken for its letters."""
+    return frozenset([names] if isinstance(names, str) else names)
 
 
 def checked_duration(duration: object, what: str) -> timedelta:

@@ -1,0 +1,136 @@
+"""A script in Monty, an interpreter that runs in a process of its own and reaches the world only through us."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+import pydantic_monty as monty
+
+from agentruntime.errors import WorkflowError
+from agentruntime.executors import shapes
+from agentruntime.kernel.definitions import ToolSpec
+from agentruntime.messages import Call
+from agentruntime.sandbox import Sandbox, function_name
+from agentruntime.text import clean, clip
+
+MAX_PRINTED_BYTES = 16 * 1024
+MAX_VALUE_BYTES = 16 * 1024
+MAX_SUSPENSIONS = 100_000
+
+ScriptError = monty.MontyError
+
+
+@dataclass
+class Progress:
+    """All that there is to know of a script that has stopped, apart from its interpreter's state."""
+
+    printed: str = ""
+    made: int = 0
+    """How many calls have been given their results."""
+    calls: dict[int, Call] = field(default_factory=dict)
+    """Those that it has begun since."""
+
+
+class Interpreter:
+    def __init__(self, session: monty.MontySession, sandbox: Sandbox, tools: Mapping[str, ToolSpec]) -> None:
+        self._session, self._sandbox = session, sandbox
+        self._tools = {function_name(name): spec for name, spec in tools.items()}
+        self._snapshot: Any = None
+        self.progress = Progress()
+
+    @property
+    def waiting(self) -> bool:
+        return isinstance(self._snapshot, monty.FutureSnapshot)
+
+    def _print(self, stream: str, text: str) -> None:
+        progress = self.progress
+        progress.printed = clip(progress.printed + clean(text), MAX_PRINTED_BYTES, "…\n")
+
+    def start(self, code: str) -> None:
+        # As inputs, so that a tool may have the name of a builtin.
+        functions = {name: _stand_in(name) for name in self._tools}
+        self._run(self._session.feed_start(code, inputs=functions, print_callback=self._print))
+
+    def dump(self) -> bytes:
+        return self._session.dump()
+
+    def load(self, dump: bytes, progress: Progress) -> None:
+        self.progress = progress
+        self._snapshot = self._session.load_snapshot(dump, print_callback=self._print)
+
+    def resume(self, results: Mapping[int, Any]) -> None:
+        """Each is a value, or an exception to raise."""
+        self.progress.made += len(results)
+        self.progress.calls = {}
+        settled = {
+            number: {"exception" if isinstance(value, Exception) else "return_value": value}
+            for number, value in results.items()
+        }
+        self._run(self._snapshot.resume(settled))
+
+    def _run(self, snapshot: monty.SyncSnapshot) -> None:
+        """Go on until the script ends, or can do nothing more without a call's result."""
+        while isinstance(snapshot, monty.FunctionSnapshot | monty.NameLookupSnapshot):
+            if isinstance(snapshot, monty.NameLookupSnapshot):
+                snapshot = snapshot.resume()
+            elif snapshot.is_os_function:
+                snapshot = snapshot.resume_not_handled()
+            else:
+                try:
+                    self.progress.calls[snapshot.call_id] = self._call(snapshot)
+                except (NameError, TypeError, RuntimeError) as error:
+                    snapshot = snapshot.resume({"exception": error})
+                else:
+                    snapshot = snapshot.resume({"future": ...})
+        self._snapshot = snapshot
+
+    def _call(self, snapshot: monty.FunctionSnapshot) -> Call:
+        name, limit = snapshot.function_name, self._sandbox.max_calls
+        if (spec := self._tools.get(name)) is None:
+            raise NameError(f"name {name!r} is not defined")
+        if self.progress.made + len(self.progress.calls) >= limit:
+            raise RuntimeError(f"a script may make at most {limit} tool calls")
+        names = list(json.loads(spec.schema_json).get("properties", ()))
+        try:
+            arguments = shapes.named_arguments(names, snapshot.args, snapshot.kwargs, name)
+            return Call(str(snapshot.call_id), spec.name, shapes.arguments_json(arguments, name)[0])
+        except WorkflowError as error:
+            raise TypeError(str(error)) from None
+
+    def result(self) -> str:
+        value = self._snapshot.output
+        text = "" if value is None else value if isinstance(value, str) else repr(value)
+        return clip(clean(text), MAX_VALUE_BYTES)
+
+
+def _stand_in(name: str) -> Callable[[], None]:
+    """Monty hands each call of it back to us by name, and never runs it."""
+
+    def function() -> None: ...
+
+    function.__name__ = name
+    return function
+
+
+def explain(error: monty.MontyError) -> str:
+    text = error.display() if isinstance(error, monty.MontyRuntimeError | monty.MontySyntaxError) else str(error)
+    return clean(text)[-MAX_VALUE_BYTES // 4 :]
+
+
+@contextmanager
+def interpreter(
+    sandbox: Sandbox, tools: Mapping[str, ToolSpec], now: datetime, seed: int, timeout_seconds: float
+) -> Iterator[Interpreter]:
+    """Its clock stands at `now` and its random numbers follow from `seed`, so that it does the same on every run."""
+    limits = monty.ResourceLimits(
+        max_feed_duration_secs=sandbox.cpu_seconds, max_memory=sandbox.memory, max_suspensions=MAX_SUSPENSIONS
+    )
+    policy = monty.OSPolicy(datetime=now, sleep="call_host", random_start={"seed": seed})
+    with (
+        monty.Monty(max_processes=1, execution_clock="cpu", request_timeout=timeout_seconds) as pool,
+        pool.checkout(limits=limits, os_policy=policy) as session,
+    ):
+        yield Interpreter(session, sandbox, tools)
