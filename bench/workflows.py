@@ -67,13 +67,14 @@ async def put_to_sleep(server: Server, count: int, deadline: float) -> int:
         nonlocal started
         while started < count and time.monotonic() < deadline:
             for _ in range(64):
-                if started == count:
-                    break
                 started += 1
                 session = (await call("POST", "", {"agent": "sleeper"}))["id"]
                 turn = (await call("POST", f"/{session}/inputs", {"parts": [{"kind": "text", "text": "go"}]}))["turn"]
+                if started == count or time.monotonic() > deadline:
+                    break
             # Slices start in about the order of their Inputs, so waiting for the last keeps the backlog short.
-            while len((await call("GET", f"/{session}/turns/{turn['id']}/timeline"))["operations"]) < 2:
+            while len((timeline := await call("GET", f"/{session}/turns/{turn['id']}/timeline"))["operations"]) < 2:
+                assert timeline["turn"]["state"] == "running", timeline
                 await asyncio.sleep(0.5)
 
     async with http_client(server.developer_token) as http:
