@@ -310,7 +310,7 @@ class SessionRoutes:
 
     @route
     def list_approvals(
-        self, *, state: contract.ApprovalState | None = None, session_id: str | None = None, after: str | None = None
+        self, *, state: Literal["pending"] | None = None, session_id: str | None = None, after: str | None = None
     ) -> Steps[contract.ApprovalPage]:
         return get(contract.ApprovalPage, path("approvals"), state=state, session_id=session_id, after=after)
 
@@ -348,7 +348,7 @@ class SessionRoutes:
 
     @route
     def list_operations(
-        self, *, stage: extensions.Stage = "unknown", after: str | None = None, limit: int | None = None
+        self, *, stage: Literal["unknown"] = "unknown", after: str | None = None, limit: int | None = None
     ) -> Steps[extensions.OperationPage]:
         return get(extensions.OperationPage, path("operations"), stage=stage, after=after, limit=limit)
 

@@ -76,7 +76,6 @@ def retry_classes(suffix, **options):
     ]
 
 
-SHORT_HORIZON_SECONDS = 3
 supervised = ApprovalRule(
     when=lambda cents: cents > 100,
     by="supervisor",
@@ -148,7 +147,7 @@ def whoami_plainly(ctx: ToolContext) -> dict:
 TOOLS = [
     *retry_classes(""),
     *retry_classes("_hasty", timeout=1),
-    tool(act, name="forgetful", idempotent_for=timedelta(seconds=SHORT_HORIZON_SECONDS)),
+    tool(act, name="forgetful", idempotent_for=timedelta(seconds=3)),
     tool(act_plainly, name="plain"),
     tool(act_plainly, name="plain_hasty", timeout=2),
     tool(act_plainly, name="plain_read", read_only=True),

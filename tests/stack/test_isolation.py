@@ -9,6 +9,7 @@ from tests.stack.bank import call
 from tests.stack.test_contract import AGENT, RULES, text
 from tests.support.services import unique_name
 
+RUN = {"threadId": "t", "runId": "r", "messages": [{"id": "m", "role": "user", "content": "Hello"}]}
 BODIES = {
     "/ask": {"text": "Hello"},
     "/steer": {"text": "Hello"},
@@ -22,10 +23,10 @@ BODIES = {
     "/admin/agents": AGENT | {"name": "mine"},
     "/admin/policies": {"name": "mine", "rules": RULES},
     "/admin/tokens": {"principal": "me"},
-    "/ag-ui/{agent}": {"threadId": "t", "runId": "r", "messages": [{"id": "m", "role": "user", "content": "Hello"}]},
+    "/ag-ui/{agent}": RUN,
 }
 """By the end of the path. A body that is not valid is refused before its subject is looked up, and proves nothing."""
-TENANTS_OWN = ("/v1/agents", "/v1/models", "/v1/ag-ui/{agent}")
+TENANTS_OWN = ("/v1/agents", "/v1/models", "/v1/models/{name}", "/v1/ag-ui/{agent}")
 ADMINS_MAY = ("/budget", "/budget/settle", "/v1/operations/{operation_id}", "{operation_id}/settle")
 
 
@@ -48,7 +49,7 @@ class Holdings:
             "token_id": admin.create_token("spare").id,
         }
         self.shared = {"agent_id": agent.id, "revision_id": agent.revision_id, "policy_name": name, "agent": name}
-        self.parameters = self.private | self.shared | {"revision": "1", "name": "any"}
+        self.parameters = self.private | self.shared | {"revision": "1", "name": name}
 
     def snapshot(self):
         admin, ada = self.admin, self.ada
@@ -88,15 +89,12 @@ def test_every_route_needs_a_token(holdings, routes):
             assert response.status_code == 401, (method, path)
 
 
-@pytest.mark.parametrize(
-    "who", ["a neighbour", "her namesake in another tenant", "another tenant's admin", "her admin"]
-)
+@pytest.mark.parametrize("who", ["neighbour", "admin", "foreign namesake", "foreign admin"])
 def test_nobody_else_gets_anything_from_any_route(bank, holdings, routes, who):
     foreign_admin, namesake = bank.tenant()
     neighbour = bank.person("eve", "supervisor", "developer", tenant=holdings.ada.me().tenant)
-    client = {"a neighbour": neighbour, "another tenant's admin": foreign_admin, "her admin": holdings.admin}.get(
-        who, namesake
-    )
+    people = {"neighbour": neighbour, "admin": holdings.admin, "foreign namesake": namesake}
+    client = people.get(who, foreign_admin)
     before, same_tenant = holdings.snapshot(), client in (neighbour, holdings.admin)
     for method, path in routes:
         for_admins = path.startswith("/v1/admin/")
@@ -114,8 +112,14 @@ def test_nobody_else_gets_anything_from_any_route(bank, holdings, routes, who):
     assert client.list_approvals(session_id=session).approvals == []
     assert client is holdings.admin or client.list_inbox(session_id=session).items == []
     assert client.http.get("/v1/idempotency", headers={"Idempotency-Key": holdings.name}).status_code == 404
-    for body in () if same_tenant else ({"agent": holdings.name}, {"agent_revision_id": revision}):
-        assert client.http.post("/v1/sessions", json=body).status_code == 404
+    assert client.http.post("/v1/ag-ui/bank", json=RUN | {"threadId": session}).headers.get("X-Session-ID") != session
+    named_in_bodies = [
+        ("/v1/sessions", {"agent": holdings.name}),
+        ("/v1/sessions", {"agent_revision_id": revision}),
+        ("/v1/chat/completions", {"model": holdings.name, "messages": [{"role": "user", "content": "Hello"}]}),
+    ]
+    for path, body in () if same_tenant else named_in_bodies:
+        assert client.http.post(path, json=body).status_code == 404
     assert holdings.snapshot() == before
 
 
