@@ -22,7 +22,7 @@ from agentruntime.kernel.state import Session
 from agentruntime.kernel.transition import NEVER
 from agentruntime.kernel.writer import NO_SESSION, Poisoned, Proposal, in_flight
 from agentruntime.store.batching import Batcher, FairBatcher, spawn
-from agentruntime.store.burial import bury
+from agentruntime.store.burial import BURIED, bury, drop_mail
 from agentruntime.store.catalog import declared_key
 from agentruntime.store.database import DatabaseError, Outage, now_ms
 from agentruntime.store.folders import session_folder
@@ -39,6 +39,7 @@ SESSIONS_PER_COMMIT = 256
 SEATS: dict[Duty, int] = {"dedicated": 1, "lobby": 0}
 
 ABSENT = c.Refused("not_found", NO_SESSION)
+ENDED = c.Refused("conflict", "the Session has ended, and cannot be loaded")
 BROKEN = c.Refused("internal", "the runtime failed on this command, and the Session is unchanged")
 log = logging.getLogger(__name__)
 
@@ -150,6 +151,9 @@ class Residence:
         for resident, acquired in zip(batch, found, strict=True):
             if acquired is None:
                 self._load_absent(resident)
+            elif acquired.strikes == BURIED:
+                spawn(drop_mail(self._store, resident.key))
+                self._evict(resident, ENDED, stop=True)
             elif not acquired.writer and acquired.strikes >= SUSPECT_STRIKES:
                 self._evict(resident, c.Again("suspect", strikes=acquired.strikes))
             elif acquired.writer != self._worker:

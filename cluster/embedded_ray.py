@@ -26,6 +26,8 @@ HEAD_DEFAULTS = {
     "RAY_ROTATION_MAX_BYTES": str(32 * 2**20),
     "RAY_ROTATION_BACKUP_COUNT": "2",
     "METRICS_RECORD_INTERVAL_S": "30",
+    # Ray would run actors at a low priority, and on a busy machine they would be too slow to keep their leases.
+    "RAY_worker_niceness": "0",
     # The head would otherwise remember 100,000 of each, and grow for weeks.
     "RAY_task_events_max_num_task_in_gcs": "5000",
     "RAY_maximum_gcs_destroyed_actor_cached_count": "500",

@@ -1,14 +1,16 @@
 """Ending a Session that cannot be loaded, without loading it.
 
-Its log is kept, and gains the events that end it. An empty checkpoint then stands in for all that went before, so
-that nobody folds it again.
+Its log is kept, and gains the events that end it. No writer takes it up again, and for readers an empty checkpoint
+stands in for all that went before.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import msgspec
 
 from agentruntime.contract import Failure
+from agentruntime.errors import Unavailable
 from agentruntime.kernel import ids
 from agentruntime.kernel import records as r
 from agentruntime.kernel.commands import Abort, Mail, Report
@@ -19,6 +21,8 @@ from agentruntime.store.parts import Store
 from agentruntime.store.schema import migrations
 from agentruntime.store.sessions import CHECKPOINT_FORMAT
 
+BURIED = -1
+"""Its strikes."""
 ROWS_PER_READ = 256
 REASON = "the runtime could not load this Session"
 
@@ -52,6 +56,12 @@ class _Remains:
                 self.unfinished[number] = self.positions
             elif isinstance(record, r.TurnEnded):
                 self.unfinished.pop(record.turn, None)
+
+
+async def drop_mail(store: Store, key: int) -> None:
+    """For a buried Session, whose mail would otherwise come up for ever."""
+    with suppress(Unavailable):
+        await store.database.run("drop_mail", (key,))
 
 
 async def bury(store: Store, key: int) -> bool:

@@ -73,6 +73,7 @@ create table runtime.sessions (
     wake_at bigint,
     writer integer references runtime.workers,
     -- How many writers have died holding it since it last parked, all while its head was `struck_head`.
+    -- It is -1 for a Session that no writer may load again.
     strikes integer not null default 0,
     struck_head bigint,
     erased boolean not null default false,

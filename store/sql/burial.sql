@@ -8,9 +8,12 @@ where lineage[1] = %(root)s and lineage[cardinality(lineage)] = %(key)s and stat
 -- name: bury
 update runtime.sessions
 set head = %(head)s, updated_at = %(at)s, status = %(status)s, epoch = epoch + 1, writer = null, due_at = null,
-    wake_at = null, strikes = 0
+    wake_at = null, strikes = -1
 where key = %(key)s and head = %(after)s and not erased and (select version from runtime.store) = %(format)s
 returning 1
+
+-- name: drop_mail
+delete from runtime.mail where session = %s
 
 -- name: epitaph
 insert into runtime.log (session, head, at, marks, body) values (%s, %s, %s, %s, %b)

@@ -132,7 +132,7 @@ as $$
 begin
     update runtime.sessions s set writer = writer_id, epoch = s.epoch + 1, wake_at = null
     where s.key = any (keys) and not s.erased and (
-        s.writer = writer_id or (s.writer is null and (s.strikes >= suspect_strikes) is not true)
+        s.writer = writer_id or (s.writer is null and s.strikes >= 0 and (s.strikes >= suspect_strikes) is not true)
     );
     return query
         select s.key, coalesce(s.writer, 0), s.epoch, s.strikes, s.tenant,
