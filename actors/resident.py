@@ -12,6 +12,8 @@ from agentruntime.kernel.writer import Writer
 from agentruntime.text import byte_length
 
 CHUNK_AFTER_SECONDS = 1.0
+MAX_CHUNK_AFTER_SECONDS = 4.0
+"""The wait doubles up to this. A slow reply's rows would otherwise take more room than its text."""
 CHUNK_AFTER_BYTES = 16 * 1024
 
 Answer = Callable[[Reply], None] | None
@@ -30,6 +32,7 @@ class Draft:
     heard_bytes: int = 0
     pieces: list[str] = field(default_factory=list)
     since: float = 0
+    wait_seconds: float = CHUNK_AFTER_SECONDS
 
     def hear(self, news: Streamed) -> str:
         """The part that is new. A runner repeats all that it has to a writer that adopts its work."""
@@ -44,7 +47,7 @@ class Draft:
 
     def is_due(self, now: float) -> bool:
         waiting_bytes = self.heard_bytes - self.written_bytes
-        return waiting_bytes >= CHUNK_AFTER_BYTES or (waiting_bytes > 0 and now - self.since >= CHUNK_AFTER_SECONDS)
+        return waiting_bytes >= CHUNK_AFTER_BYTES or (waiting_bytes > 0 and now - self.since >= self.wait_seconds)
 
 
 class Resident(Writer[Answer]):
@@ -66,4 +69,5 @@ class Resident(Writer[Answer]):
         if (draft := self.draft) and draft.pieces:
             text = Streamed(draft.operation, draft.attempt, draft.written_bytes, "".join(draft.pieces))
             draft.pieces, draft.written_bytes = [], draft.heard_bytes
+            draft.wait_seconds = min(2 * draft.wait_seconds, MAX_CHUNK_AFTER_SECONDS)
             self.post(Submission(self.key, text), None)

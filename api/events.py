@@ -11,6 +11,7 @@ from agentruntime.api.call import Call
 from agentruntime.api.routing import Limit, Routes, Sent, encode_json
 from agentruntime.kernel import ids, views
 from agentruntime.kernel import records as r
+from agentruntime.kernel.commands import Submission, Wake
 from agentruntime.kernel.writer import Mark
 from agentruntime.store.sessions import SessionRow
 from agentruntime.text import byte_length
@@ -18,6 +19,7 @@ from agentruntime.text import byte_length
 KEEP_ALIVE_SECONDS = 10
 ITEMS_PER_WRITE = 256
 TEXT_PER_WRITE_BYTES = 256 * 1024
+MAX_AHEAD_BYTES = 16 * 1024
 SSE_HEADERS = ((b"content-type", b"text/event-stream"), (b"cache-control", b"no-store"), (b"x-accel-buffering", b"no"))
 
 Item = views.FeedItem | extensions.Delta
@@ -69,7 +71,10 @@ class Reader:
 
     def __init__(self, session: int, head: int) -> None:
         self.session, self.head, self.ended = session, head, False
-        self._turn, self._turn_id, self._durable_bytes = 0, "", 0
+        self._turn, self._turn_id, self._shown_bytes = 0, "", 0
+        self._ahead: list[Spoke] = []
+        """Deltas that come after text which this reader missed. They wait for the chunk that has it."""
+        self.wants_chunk = False
         self._stale_before = 0
         """Deltas of an Attempt recorded before this are of text that has been taken back, or of a Turn that is over."""
 
@@ -77,17 +82,27 @@ class Reader:
         items: list[tuple[int, Item]] = [each for each in views.feed(self.session, commit) if each[0] > self.head]
         for number, record in commit.numbered():
             if isinstance(record, r.Chunked):
-                self._durable_bytes = record.offset + record.size_bytes
+                self._shown_bytes = max(self._shown_bytes, record.offset + record.size_bytes)
             elif isinstance(record, r.TextReset) or (isinstance(record, r.TurnEnded) and record.summary.started_at):
-                self._stale_before, self._durable_bytes = number, 0
+                self._stale_before, self._shown_bytes = number, 0
             elif isinstance(record, r.StatusChanged):
                 self.ended = record.kind in _LAST_EVENTS
         self.head = max(self.head, commit.head)
+        if items and self._ahead:
+            ahead, self._ahead = self._ahead, []
+            items += [item for spoke in ahead for item in self.overhear(spoke)]
         return items
 
     def overhear(self, spoke: Spoke) -> list[tuple[int, Item]]:
-        if spoke.attempt < self._stale_before or spoke.offset + byte_length(spoke.text) <= self._durable_bytes:
+        end = spoke.offset + byte_length(spoke.text)
+        if spoke.attempt < self._stale_before or end <= self._shown_bytes:
             return []
+        if spoke.offset > self._shown_bytes:
+            self.wants_chunk |= not self._ahead
+            if not self._ahead or end - self._ahead[0].offset <= MAX_AHEAD_BYTES:
+                self._ahead.append(spoke)
+            return []
+        self._shown_bytes = end
         if spoke.turn != self._turn:
             self._turn, self._turn_id = spoke.turn, ids.encode("turn", self.session, spoke.turn)
         return [(0, extensions.Delta(self._turn_id, spoke.offset, spoke.text, True))]
@@ -137,6 +152,10 @@ async def follow(
                         behind = commit.after > reader.head
                         items += reader.read(commit) if not behind and commit.head > reader.head else []
             watcher.head = reader.head
+            if reader.wants_chunk:
+                # Any command makes the writer commit the text that it has heard.
+                reader.wants_chunk = False
+                backend.pool.post(Submission(session, Wake()))
             yield items
             if reader.ended:
                 return

@@ -122,6 +122,7 @@ class _TurnReader(events.Reader):
     def overhear(self, spoke: Spoke) -> list[tuple[int, events.Item]]:
         if spoke.attempt == self._message and len(self._early) < MAX_EARLY_PIECES:
             self._say(spoke.offset, spoke.text.encode())
+            self.wants_chunk |= len(self._early) == 1
         return []
 
     def _say(self, offset: int, content: bytes) -> None:

@@ -66,7 +66,7 @@ async def measure(server, database, blobs, arguments):
             return made[0]
 
         await store("200 Sessions of 10 Turns", 200, 10)
-        await store("500 Sessions of 2 Turns, each streamed over 4 s", 500, 2, 4)
+        await store("500 Sessions of 2 Turns, each streamed over 5 s", 500, 2, 5)
         short = await store("10 Sessions of 100 Turns", 10, 100)
         long = await store(f"1 Session of {arguments.turns} Turns", 1, arguments.turns)
         after_short, after_long = await wake_ms(http, database, [short, long], arguments.rounds)

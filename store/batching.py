@@ -61,7 +61,8 @@ class FairBatcher(Batcher[Item]):
         if len(self._items) <= SHARE or len(owners := set(map(self._owner, self._items))) == 1:
             return super()._take()
         room = dict.fromkeys(owners, min(SHARE, max(self._limit // len(owners), 1)))
-        batch, rest = [], []
+        batch: list[Item] = []
+        rest: list[Item] = []
         for item in self._items:
             if room[owner := self._owner(item)] and len(batch) < self._limit:
                 room[owner] -= 1

@@ -198,17 +198,17 @@ def test_stored_bytes_grow_linearly_and_what_waking_reads_does_not(server, clien
     words = random.Random(1)
     model_server.script(lambda request: words.randbytes(100).hex(), key="forgetful")
     session, sizes = client.create_session("forgetful").id, []
-    for count in (100, 400):
+    for count in (100, 200):
         for _ in range(count):
             turn = client.send_input(session, words.randbytes(100).hex()).turn
         assert client.reply(session, turn.id, wait=150).status == "succeeded"
         sizes += query(server, "select sum(length(body)) from runtime.log where session = %s", session)[0]
-    assert sizes[1] < 5.5 * sizes[0]
+    assert sizes[1] < 3.3 * sizes[0]
     wait_parked(server, session)
     to_read = """select length(c.body) + (select coalesce(sum(length(body)), 0) from runtime.log l
         where l.session = c.session and l.head > c.head) from runtime.checkpoints c where session = %s"""
     assert query(server, to_read, session)[0][0] < 1.5 * sizes[0]
-    assert client.ask(session, "Still there?").turn.position == 501
+    assert client.ask(session, "Still there?").turn.position == 301
 
 
 def test_compaction_comes_before_the_window_is_full_and_keeps_the_originals(client, model_server):

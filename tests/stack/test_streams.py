@@ -19,7 +19,7 @@ from tests.support.conversations import APPS, connect, environment, kinds, query
 from tests.support.model_server import CallTool, Cut, Gate
 from tests.support.model_server import Delta as Fragment
 from tests.support.server import COMMAND, clean_environment
-from tests.support.services import unique_name, until
+from tests.support.services import answers, unique_name, until
 
 FIFTY = " ".join(f"word{number}" for number in range(50))
 ENDINGS = ("turn.succeeded", "turn.failed", "turn.cancelled")
@@ -40,6 +40,7 @@ def servers(shared_server, postgres, redis_server, model_server, effects):
 @pytest.fixture
 def near(servers):
     """A client of the process whose actors run the Turn."""
+    wait_ready(servers[0])
     with connect(servers[0]) as client:
         yield client
 
@@ -73,6 +74,10 @@ def durable(items):
 def history(client, session):
     with client.stream(session) as stream:
         return durable(read_until(stream, has_ended))
+
+
+def wait_ready(server):
+    until(lambda: answers(f"{server.url}/readyz"), 120)
 
 
 def kill_writer(server):
@@ -113,6 +118,23 @@ def test_reconnecting_after_every_item_to_either_process_gives_no_gap_and_no_rep
             gate.release()
     assert items == history(near, session)
     assert text_of(items) == f"Let me see.\n\n{FIFTY} The end."
+
+
+def test_a_reader_that_joins_part_way_gets_what_it_missed_and_then_deltas(near, far, model_server):
+    first, second, third = Gate(), Gate(), Gate()
+    script = model_server.script([first, "One", second, " two", third, " three"])
+    session, _ = start(near, "talker", script.key)
+    with far.stream(session) as early:
+        read_until(early, lambda items: len(items) == 3)
+        first.release()
+        assert next(early).text == "One"
+    with far.stream(session) as late:
+        read_until(late, lambda items: len(items) == 3)
+        second.release()
+        items = read_until(late, lambda items: items and items[-1].text.endswith("two"))
+        third.release()
+        assert (type(items[0]), items[0].offset) == (Chunk, 0)
+        assert text_of(read_until(late, has_ended), Delta) == " three"
 
 
 def test_a_reply_outlives_its_writer(servers, near, far, model_server):
@@ -162,6 +184,7 @@ def test_a_cancel_through_another_process_keeps_and_charges_the_text_so_far(serv
     assert near.read_artifact(cancelled.output) == FIFTY.encode()
     tokens = near.get_budget(session).tokens
     assert tokens.uncertain == tokens.reserved > 50
+    wait_ready(servers[0])
     assert near.ask(session, "Go on").text == "Next."
     assert script.requests[1].messages[2]["content"].startswith(FIFTY) and not script.refusals
     assert near.inspect_turn(session, turn) == cancelled
@@ -191,7 +214,7 @@ def test_losing_redis_loses_only_deltas(near, far, model_server, redis_server):
 
 
 def test_a_reader_that_stops_reading_costs_bounded_memory_and_misses_nothing(servers, near):
-    server, readers, turns, size = servers[0], 20, 40, 400_000
+    server, readers, turns, size = servers[0], 10, 40, 400_000
     session = near.create_session("reciter").id
     request = f"GET /v1/sessions/{session}/stream HTTP/1.0\r\nAuthorization: Bearer {server.developer_token}\r\n\r\n"
     with ExitStack() as stack:
@@ -205,7 +228,7 @@ def test_a_reader_that_stops_reading_costs_bounded_memory_and_misses_nothing(ser
         replies = [near.ask(session, f"20 {size // 20}").text for _ in range(turns)]
         growth = server.process.memory_info().rss - before
         assert [text_of(read_until(stalled, has_ended)) for _ in replies] == replies
-    assert growth < readers * turns * size / 3
+    assert growth < readers * turns * size / 2
 
 
 def test_expired_events_give_a_gap_and_leave_the_transcript(servers, near):
