@@ -108,6 +108,13 @@ create table runtime.checkpoints (
     check ((body is null) <> (digest is null))
 );
 
+-- The default compression takes longer to undo than all the rest of waking a long Session.
+do $$ begin
+    alter table runtime.checkpoints alter body set compression lz4;
+exception when feature_not_supported then
+    alter table runtime.checkpoints alter body set storage external;
+end $$;
+
 create table runtime.receipts (
     id uuid primary key,
     fingerprint bigint not null,
