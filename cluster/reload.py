@@ -135,7 +135,9 @@ def _run_child(line: Connection) -> None:
 
 
 if __name__ == "__main__":
+    to_parent = Connection(int(sys.argv[1]))  # Open to the end, or the parent would stop us before we had said why.
     try:
-        _run_child(Connection(int(sys.argv[1])))
+        _run_child(to_parent)
     except AgentRuntimeError as error:
-        sys.exit(f"agentruntime: {error}")
+        note(f"agentruntime: {error}")
+        sys.exit(1)

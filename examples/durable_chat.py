@@ -75,7 +75,7 @@ def script(messages):
 
 support = Agent(
     "support",
-    description="Looks orders up and refunds them. Over $100, a supervisor decides.",
+    description="Looks orders up and refunds them. Over $100, a supervisor decides. Try “Refund order B2”.",
     model=model_or(script),
     instructions="You help a shop's customers. Look an order up before you refund it.",
     tools=[find_order, refund],

@@ -23,7 +23,7 @@ try:
         for artifact in found:
             print(artifact.id, artifact.size_bytes, "bytes")
         if not found:
-            sys.exit('There is no dossier yet. Make one: agentruntime ask --agent dossier "What is a slice?"')
+            sys.exit("There is no dossier yet. Ask for one in the console, or with `agentruntime ask`.")
         saved = Path(f"{found[-1].id}.md")
         saved.write_bytes(client.read_artifact(found[-1].id))
         print("Saved", saved)

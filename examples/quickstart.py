@@ -45,5 +45,11 @@ async def scripted(messages):
 
 real = os.environ.get("OPENAI_API_KEY") or os.environ.get("OPENAI_BASE_URL")
 model = f"openai:{os.environ.get('OPENAI_MODEL', 'gpt-5-mini')}" if real else FunctionModel(scripted)
-support = Agent("support", model=model, instructions="You help a shop's customers.", tools=[find_order, refund])
+support = Agent(
+    "support",
+    description='Helps with orders. Try "Where is order A7?" or "Refund order B2".',
+    model=model,
+    instructions="You help a shop's customers.",
+    tools=[find_order, refund],
+)
 app = App(agents=[support])

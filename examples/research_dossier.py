@@ -26,10 +26,10 @@ def stems(text):
 def search(query: str) -> str:
     """Find the three passages of the documents that best match the query, each with its source."""
     passages = [
-        (path.relative_to(DOCUMENTS), text[:PASSAGE_CHARACTERS].strip())
+        (path.relative_to(DOCUMENTS), re.sub(r"\n(?=\w)", " ", text[:PASSAGE_CHARACTERS].strip()))
         for path in sorted(DOCUMENTS.rglob("*.md"))
         for text in path.read_text(errors="replace").split("\n\n")
-        if not text.startswith("#")
+        if not text.startswith(("#", "```"))
     ]
     wanted = stems(query)
     matches = [wanted & stems(text) for _, text in passages]

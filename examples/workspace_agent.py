@@ -47,9 +47,9 @@ def read_file(path: str) -> str:
 
 @tool(approval=ApprovalRule(verb="write", summary=lambda path, text: f"Write {path!r}, to hold only this:\n\n{text}"))
 def write_file(path: str, text: str, ctx: ToolContext) -> str:
-    """Create a text file of up to 3,000 bytes, or replace one whole."""
-    if len(text.encode()) > MAX_WRITTEN_BYTES:
-        raise ToolError(f"A file holds up to {MAX_WRITTEN_BYTES} bytes.")
+    """Create a text file of under 3,000 bytes, or replace one whole."""
+    if len(f"{path!r}{text}".encode()) > MAX_WRITTEN_BYTES:
+        raise ToolError(f"A file and its path hold up to {MAX_WRITTEN_BYTES} bytes.")
     with confined(path) as target:
         if target.is_dir():
             raise ToolError(f"{path} is a folder.")
@@ -65,7 +65,7 @@ def write_file(path: str, text: str, ctx: ToolContext) -> str:
 def script(messages):
     last = messages[-1]
     if last.role == "tool":
-        return last.text if last.failed or last.name == "write_file" else f"````\n{last.text}\n````"
+        return last.text if last.failed or last.name == "write_file" else f"````\n{last.text.rstrip()}\n````"
     if found := re.match(r"\s*write\s+(\S+?):?\s+(.+)", last.text, re.I | re.S):
         return ToolRequest("write_file", {"path": found[1], "text": found[2] + "\n"})
     if found := re.match(r"\s*read\s+(.+)", last.text, re.I):
@@ -77,7 +77,7 @@ def script(messages):
 
 workspace = Agent(
     "workspace",
-    description="Reads one folder freely, and asks before it writes.",
+    description="Reads one folder freely, and asks before it writes. Try “read todo.md”.",
     model=model_or(script),
     instructions="You work on the files of one folder. Read a file before you replace it.",
     tools=[list_files, read_file, write_file],

@@ -29,7 +29,10 @@ def test_sessions_are_filtered_and_one_is_erased(tab, client):
 def test_a_timeline_shows_a_wait_that_takes_a_signal_and_a_child_with_its_cost(tab, client):
     session = client.create_session("relay").id
     turn = client.send_input(session, "hello").turn
-    page = tab.visit(f"/sessions/{session}/timeline")
+    page = tab.visit(f"/sessions/{session}")
+    expect(page.get_by_text("Waiting for the signal review")).to_be_visible()
+    expect(page.locator(".live")).to_have_text("Asking the helper.")
+    page.get_by_role("link", name="Timeline").click()
     page.locator(".operation summary", has_text="review").click()
     page.get_by_label("Payload").fill("fine")
     page.get_by_role("button", name="Send signal").click()

@@ -15,8 +15,8 @@ export class Conversation {
   turns = new Map();
   /** What waits for this person, in the Session or its descendants. */
   needs = [];
-  /** The role that the running Turn waits for, if this person cannot decide. */
-  awaitedRole = null;
+  /** The running Turn's unfinished Operations, where they may explain a wait that nothing in `needs` does. */
+  unfinished = [];
   /** The text of Inputs sent from this page, by Turn. The transcript has one only once its Turn starts. */
   sent = new Map();
   older = null;
@@ -24,7 +24,8 @@ export class Conversation {
   #ended = new Set();
   #olderTurns = null;
 
-  constructor(view, changed) {
+  constructor(view, isWorkflow, changed) {
+    this.isWorkflow = isWorkflow;
     this.view = view;
     this.path = `sessions/${view.session.id}`;
     this.changed = changed;
@@ -32,6 +33,13 @@ export class Conversation {
 
   get active() {
     return this.view.active_turn;
+  }
+
+  /** Whether the running Turn waits for a person, a signal or the clock, and not for work. */
+  get waiting() {
+    const idle =
+      this.unfinished.length > 0 && this.unfinished.every(({ kind }) => kind === "event" || kind === "timer");
+    return idle || this.needs.length > 0 || this.active?.state === "waiting_for_approval";
   }
 
   /** The text being written, as [Turn ID, text] pairs. */
@@ -51,7 +59,7 @@ export class Conversation {
     // A running Turn is read again from its start, since its text so far is in the stream alone.
     const { cursor } = this.messages.find(inActive) ?? this.view.recent_events?.at(-1) ?? {};
     // A tool call has no event of its own, so a busy Turn is polled as well.
-    const intervalMs = () => (!this.active ? 15_000 : this.needs.length || document.hidden ? 3000 : 800);
+    const intervalMs = () => (!this.active ? 15_000 : this.waiting || document.hidden ? 3000 : 800);
     this.refresh = repeat(() => this.#refresh(), intervalMs, signal);
     if (["open", "closing"].includes(this.view.session.state)) {
       follow(this.view.session.id, cursor, (type, data) => this.#hear(type, data), signal);
@@ -109,7 +117,8 @@ export class Conversation {
   async #loadNeeds({ session, active_turn: turn } = this.view) {
     this.needs = (await api.get("inbox", { session_id: session.id })).items.reverse();
     const othersDecide = turn?.state === "waiting_for_approval" && !this.needs.length;
-    const { operations = [] } = othersDecide ? await api.get(`${this.path}/turns/${turn.id}/timeline`) : {};
-    this.awaitedRole = operations.find((each) => each.decision?.state === "pending")?.decision.role;
+    const wanted = turn && (othersDecide || this.isWorkflow);
+    const { operations = [] } = wanted ? await api.get(`${this.path}/turns/${turn.id}/timeline`) : {};
+    this.unfinished = operations.filter((each) => !each.resolved_at);
   }
 }

@@ -19,6 +19,8 @@ export function fill(node, ...children) {
   return node;
 }
 
+export const onTouchScreen = () => matchMedia("(pointer: coarse)").matches;
+
 const drawn = new WeakMap();
 
 /**

@@ -16,7 +16,12 @@ export function fromNow(time) {
 
 export function duration(ms) {
   if (ms < 1000) return `${Math.round(ms)} ms`;
-  const steps = [["d", 86_400_000], ["h", 3_600_000], ["min", 60_000], ["s", 1000]];
+  const steps = [
+    ["d", 86_400_000],
+    ["h", 3_600_000],
+    ["min", 60_000],
+    ["s", 1000],
+  ];
   const [unit, size] = steps.find(([, each]) => ms >= each);
   return `${Number((ms / size).toFixed(1))} ${unit}`;
 }

@@ -13,15 +13,23 @@ const wrapped = (tag) => (token) => h(tag, null, inside(token));
 const verbatim = (text) => h("p", { class: "verbatim" }, text);
 
 function link(token, children) {
-  if (!/^(https?:\/\/|mailto:)/i.test(token.href)) return token.raw;
+  if (!/^(https?:\/\/|mailto:)/i.test(token.href)) return children;
   const href = unescaped(token.href);
   return h("a", { href, title: href, target: "_blank", rel: "noopener noreferrer" }, children);
 }
 
 function table({ header, rows, align }) {
   const row = (tag, cells) =>
-    h("tr", null, cells.map((cell, index) => h(tag, { style: { textAlign: align[index] ?? "" } }, inside(cell))));
-  const body = h("tbody", null, rows.map((cells) => row("td", cells)));
+    h(
+      "tr",
+      null,
+      cells.map((cell, index) => h(tag, { style: { textAlign: align[index] ?? "" } }, inside(cell))),
+    );
+  const body = h(
+    "tbody",
+    null,
+    rows.map((cells) => row("td", cells)),
+  );
   return h("div", { class: "scrolls", tabindex: 0 }, h("table", null, h("thead", null, row("th", header)), body));
 }
 
@@ -56,7 +64,8 @@ function render(token) {
 export function markdown(text, node = h("div", { class: "prose" })) {
   const asItIs = [["all", text, () => verbatim(text)]];
   try {
-    const blocks = () => lexer(text, { gfm: true, breaks: true }).filter(({ type }) => type !== "space" && type !== "def");
+    const blocks = () =>
+      lexer(text, { gfm: true, breaks: true }).filter(({ type }) => type !== "space" && type !== "def");
     const entry = (token, index) => [index, token.raw, () => h("div", { dir: "auto" }, render(token))];
     keyed(node, text.length > MAX_PARSED_CHARACTERS ? asItIs : blocks().map(entry));
   } catch {

@@ -11,7 +11,7 @@ const LAST_EVENT = /^session\.(completed|cancelled|failed)$/;
 async function* frames(response, heard) {
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   let rest = "";
-  for (let piece; !(piece = await reader.read()).done; ) {
+  for (let piece; !(piece = await reader.read()).done;) {
     heard();
     const whole = (rest + piece.value).split("\n\n");
     rest = whole.pop();

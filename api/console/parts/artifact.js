@@ -47,9 +47,15 @@ export async function preview(artifact) {
   dialog.showModal();
 }
 
-export const downloader = (artifact) => iconButton("download", `Download ${fileName(artifact)}`, () => download(artifact));
+export const downloader = (artifact) =>
+  iconButton("download", `Download ${fileName(artifact)}`, () => download(artifact));
 
 export function artifactChip(artifact) {
   const label = [icon("file"), artifact.media_type, h("small", null, bytes(artifact.size_bytes))];
-  return h("span", { class: "chip" }, button(label, () => preview(artifact), { class: "bare" }), downloader(artifact));
+  return h(
+    "span",
+    { class: "chip" },
+    button(label, () => preview(artifact), { class: "bare" }),
+    downloader(artifact),
+  );
 }

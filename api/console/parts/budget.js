@@ -12,13 +12,21 @@ const METRICS = {
   seconds: ["Working time", (seconds) => duration(seconds * 1000)],
 };
 
+// Less would not cover one more model call.
+const MIN_ADDED_TOKENS = 10_000;
+
 export const limited = (budget) => Object.keys(METRICS).filter((metric) => budget[metric].limit != null);
 
 function meter(metric, { spent, reserved, limit, uncertain }) {
   const [label, shown] = METRICS[metric];
-  const share = (name, amount) => h("i", { class: name, style: { width: `${Math.min((100 * amount) / limit, 100)}%` } });
+  const share = (name, amount) =>
+    h("i", { class: name, style: { width: `${Math.min((100 * amount) / limit, 100)}%` } });
   const range = { role: "meter", "aria-label": label, "aria-valuemax": limit, "aria-valuenow": Math.min(spent, limit) };
-  const notes = [limit ? `of ${shown(limit)}` : "no limit", reserved && `${shown(reserved)} reserved`, uncertain && `${shown(uncertain)} uncertain`];
+  const notes = [
+    limit ? `of ${shown(limit)}` : "no limit",
+    reserved && `${shown(reserved)} reserved`,
+    uncertain && `${shown(uncertain)} uncertain`,
+  ];
   return h(
     "div",
     { class: `meter ${limit && spent + reserved >= 0.9 * limit ? "warn" : ""}` },
@@ -29,7 +37,11 @@ function meter(metric, { spent, reserved, limit, uncertain }) {
 }
 
 export function meters(budget, metrics = Object.keys(METRICS)) {
-  return h("div", { class: "meters" }, metrics.map((metric) => meter(metric, budget[metric])));
+  return h(
+    "div",
+    { class: "meters" },
+    metrics.map((metric) => meter(metric, budget[metric])),
+  );
 }
 
 function parsed(metric, text) {
@@ -41,10 +53,12 @@ function parsed(metric, text) {
   return metric === "tokens" || metric === "steps" ? Math.round(amount) : amount;
 }
 
-/** With `reason`, which says what ran out, that limit starts at double. */
+/** With `reason`, which says what ran out, that limit starts at double or more. */
 export function raiseForm(sessionId, budget, done, reason = "") {
   async function raise(typed) {
-    const amounts = Object.entries(typed).filter(([, text]) => text.trim()).map(([metric, text]) => [metric, parsed(metric, text)]);
+    const amounts = Object.entries(typed)
+      .filter(([, text]) => text.trim())
+      .map(([metric, text]) => [metric, parsed(metric, text)]);
     await api.post(`sessions/${sessionId}/budget`, Object.fromEntries(amounts));
     toast("The budget is raised");
     done();
@@ -52,8 +66,14 @@ export function raiseForm(sessionId, budget, done, reason = "") {
   const metrics = limited(budget);
   const input = (metric) => {
     const { limit } = budget[metric];
-    const value = reason && (metrics.length === 1 || reason.includes(metric)) && 2 * limit;
-    return field(`New limit (${metric})`, h("input", { name: metric, value: value || null, placeholder: count(limit), inputmode: "decimal" }));
+    const value =
+      reason &&
+      (metrics.length === 1 || reason.includes(metric)) &&
+      limit + Math.max(limit, metric === "tokens" ? MIN_ADDED_TOKENS : 0);
+    return field(
+      `New limit (${metric})`,
+      h("input", { name: metric, value: value || null, placeholder: count(limit), inputmode: "decimal" }),
+    );
   };
   return form(raise, { class: "row end" }, metrics.map(input), h("button", { class: "primary" }, "Raise budget"));
 }

@@ -1,7 +1,7 @@
 // The box where a message is written. Its draft outlives a reload, and a failed send.
 
 import { newKey, request } from "../lib/api.js";
-import { fill, h } from "../lib/dom.js";
+import { fill, h, onTouchScreen } from "../lib/dom.js";
 import { bytes } from "../lib/format.js";
 import { icon } from "./icons.js";
 import { form, iconButton, toast } from "./widgets.js";
@@ -36,7 +36,14 @@ export function composer(name, send) {
     const chip = (file) => {
       const remove = () => edit({ files: draft.files.filter((each) => each !== file) });
       const size = h("small", null, bytes(file.artifact.size_bytes));
-      return h("span", { class: "chip" }, icon("file"), file.name, size, iconButton("close", `Remove ${file.name}`, remove));
+      return h(
+        "span",
+        { class: "chip" },
+        icon("file"),
+        file.name,
+        size,
+        iconButton("close", `Remove ${file.name}`, remove),
+      );
     };
     fill(chips, draft.files.map(chip));
   }
@@ -70,15 +77,28 @@ export function composer(name, send) {
     box.focus();
   }
 
-  const tools = h("div", { class: "row spread" }, iconButton("attach", "Attach files", () => picker.click()), buttons);
+  const tools = h(
+    "div",
+    { class: "row spread" },
+    iconButton("attach", "Attach files", () => picker.click()),
+    buttons,
+  );
   const node = form(submit, { class: "composer" }, chips, box, tools, picker);
-  const takeFiles = (event, { files }) => files.length && attach(files, event.preventDefault());
+  function takeFiles(event, { files }) {
+    if (!files.length) return;
+    event.preventDefault();
+    attach(files);
+  }
   node.addEventListener("dragover", (event) => event.preventDefault());
   node.addEventListener("drop", (event) => takeFiles(event, event.dataTransfer));
-  box.addEventListener("paste", (event) => event.clipboardData.getData("text") || takeFiles(event, event.clipboardData));
+  box.addEventListener(
+    "paste",
+    (event) => event.clipboardData.getData("text") || takeFiles(event, event.clipboardData),
+  );
   box.addEventListener("input", () => edit({ text: box.value }));
   box.addEventListener("keydown", (event) => {
-    if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
+    // A phone has no Shift-Enter, so there Enter starts a new line.
+    if (event.key !== "Enter" || event.shiftKey || event.isComposing || onTouchScreen()) return;
     event.preventDefault();
     node.requestSubmit(buttons.lastChild);
   });
@@ -92,4 +112,5 @@ export function composer(name, send) {
   };
 }
 
-export const sendButton = () => h("button", { class: "primary square", "aria-label": "Send", title: "Send" }, icon("send"));
+export const sendButton = () =>
+  h("button", { class: "primary square", "aria-label": "Send", title: "Send" }, icon("send"));

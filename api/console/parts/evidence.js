@@ -13,10 +13,15 @@ function facts({ decision, attempts, outcomes }) {
   const found = [];
   if (decision) {
     found.push([decision.requested_at, `Approval requested${decision.role ? ` from a ${decision.role}` : ""}.`]);
-    if (decision.decided_at) found.push([decision.decided_at, badge(decision.state), decision.decided_by && ` by ${decision.decided_by}`]);
+    if (decision.decided_at)
+      found.push([decision.decided_at, badge(decision.state), decision.decided_by && ` by ${decision.decided_by}`]);
   }
   for (const { number, purpose, contract, recorded_at: at } of attempts) {
-    found.push([at, `Attempt ${number} `, purpose === "reconcile" ? "asked the reconciler." : `began. ${RETRIES[contract.retry]}`]);
+    found.push([
+      at,
+      `Attempt ${number} `,
+      purpose === "reconcile" ? "asked the reconciler." : `began. ${RETRIES[contract.retry]}`,
+    ]);
     found.push(...outcomes.filter((each) => each.attempt === number).map(outcomeFact));
   }
   found.push(...outcomes.filter((each) => !each.attempt).map(outcomeFact));
@@ -29,6 +34,11 @@ function outcomeFact({ observed_at: at, disposition, evidence, settled_by: by })
 
 export function evidence(operation) {
   const line = ([at, ...what]) =>
-    h("li", null, h("small", { title: new Date(at).toLocaleString() }, new Date(at).toLocaleTimeString()), h("span", null, what));
+    h(
+      "li",
+      null,
+      h("small", { title: new Date(at).toLocaleString() }, new Date(at).toLocaleTimeString()),
+      h("span", null, what),
+    );
   return h("ol", { class: "evidence" }, facts(operation).map(line));
 }

@@ -35,19 +35,34 @@ async function unknown(item, me, done) {
   return [
     summary(item),
     evidence(await api.get(`operations/${item.id}`)),
-    h("p", null, "The runtime will not guess. Look for ", h("code", null, item.id), " in the system that the tool calls."),
-    me.admin ? form(settle, { class: "stack" }, controls) : h("p", { class: "muted" }, "An admin can record what happened."),
+    h(
+      "p",
+      null,
+      "The runtime will not guess. Look for ",
+      h("code", null, item.id),
+      " in the system that the tool calls.",
+    ),
+    me.admin
+      ? form(settle, { class: "stack" }, controls)
+      : h("p", { class: "muted" }, "An admin can record what happened."),
   ];
 }
 
 async function budget(item, me, done) {
   const view = await api.get(`sessions/${item.session_id}/budget`);
-  return [h("p", null, "The Turn is paused: ", item.summary), meters(view, limited(view)), raiseForm(item.session_id, view, done, item.summary)];
+  return [
+    h("p", null, `The Turn is paused: ${item.summary}. What is left cannot cover its next step.`),
+    meters(view, limited(view)),
+    raiseForm(item.session_id, view, done, item.summary),
+  ];
 }
 
 function stalled(item, me, done) {
   const act = (path) => () => api.post(`sessions/${item.session_id}/${path}`).then(done);
-  const buttons = [button("Upgrade the Session", act("upgrade")), button("Cancel the Turn", act(`turns/${item.turn_id}/cancel`))];
+  const buttons = [
+    button("Upgrade the Session", act("upgrade")),
+    button("Cancel the Turn", act(`turns/${item.turn_id}/cancel`)),
+  ];
   const advice = h("p", null, "Serve the code that it began with, or declare a Migration, and it goes on.");
   return [summary(item), advice, item.principal === me.principal && h("div", { class: "row" }, buttons)];
 }

@@ -4,17 +4,31 @@ import { api } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { badge, field, form, select, toast } from "./widgets.js";
 
-const DECISIONS = [["allowed", "Allowed, as declared"], ["requires_approval", "Needs approval"], ["denied", "Denied"]];
+const DECISIONS = [
+  ["allowed", "Allowed, as declared"],
+  ["requires_approval", "Needs approval"],
+  ["denied", "Denied"],
+];
 
 export const loadPolicies = () => api.all("admin/policies", "policies");
 
 export function rules(policy) {
-  return h("div", { class: "chips" }, policy.rules.map((rule) => h("span", { class: "chip" }, h("code", null, rule.tool_name), badge(rule.decision))));
+  return h(
+    "div",
+    { class: "chips" },
+    policy.rules.map((rule) => h("span", { class: "chip" }, h("code", null, rule.tool_name), badge(rule.decision))),
+  );
 }
 
 export function policyEditor(agent, policy) {
   const status = h("small");
-  const describe = () => fill(status, policy ? `Revision ${policy.revision} is in force.` : "There is no Policy yet, so each tool's own declaration stands.");
+  const describe = () =>
+    fill(
+      status,
+      policy
+        ? `Revision ${policy.revision} is in force.`
+        : "There is no Policy yet, so each tool's own declaration stands.",
+    );
   async function save(chosen) {
     const body = { rules: Object.entries(chosen).map(([name, decision]) => ({ tool_name: name, decision })) };
     policy = policy

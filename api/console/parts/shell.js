@@ -2,7 +2,7 @@
 
 import { api, connection } from "../lib/api.js";
 import { credentials } from "../lib/credentials.js";
-import { fill, h, keyed } from "../lib/dom.js";
+import { fill, h, keyed, onTouchScreen } from "../lib/dom.js";
 import { repeat } from "../lib/repeat.js";
 import { switchTheme } from "../lib/theme.js";
 import { signInView } from "../views/sign_in.js";
@@ -22,7 +22,12 @@ async function signOut() {
 }
 
 function account(me) {
-  const who = h("div", { class: "who" }, h("strong", null, me.principal), h("small", null, me.roles.join(", ") || me.tenant));
+  const who = h(
+    "div",
+    { class: "who" },
+    h("strong", null, me.principal),
+    h("small", null, me.roles.join(", ") || me.tenant),
+  );
   return h(
     "footer",
     null,
@@ -88,7 +93,12 @@ export function shell(me) {
   connection.addEventListener("changed", refreshNow);
   connection.addEventListener("up", () => fill(away));
   connection.addEventListener("down", () => {
-    if (!away.firstChild) fill(away, h("i", { class: "spinner" }), "The runtime is not answering. This page will carry on when it is back.");
+    if (!away.firstChild)
+      fill(
+        away,
+        h("i", { class: "spinner" }),
+        "The runtime is not answering. This page will carry on when it is back.",
+      );
   });
 
   const skip = button("Skip to the content", () => main.focus(), { class: "skip" });
@@ -103,7 +113,7 @@ export function shell(me) {
       fill(main, node).scrollTop = 0;
       main.ariaBusy = null;
       // On a phone, focusing a text box would cover half of the page with a keyboard.
-      const wanted = matchMedia("(pointer: fine)").matches && main.querySelector("[data-focus]");
+      const wanted = !onTouchScreen() && main.querySelector("[data-focus]");
       (wanted || main).focus({ preventScroll: true });
     },
   };

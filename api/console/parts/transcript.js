@@ -10,7 +10,13 @@ import { copier } from "./widgets.js";
 const attachments = ({ attachments: list }) => list && h("div", { class: "chips" }, list.map(artifactChip));
 
 export function said(message, ...notes) {
-  return h("div", { class: "said" }, message.text && h("p", { dir: "auto" }, message.text), attachments(message), notes);
+  return h(
+    "div",
+    { class: "said" },
+    message.text && h("p", { dir: "auto" }, message.text),
+    attachments(message),
+    notes,
+  );
 }
 
 function reply(message) {
@@ -19,7 +25,8 @@ function reply(message) {
 }
 
 function toolCall(call, result, status) {
-  const mark = { running: h("i", { class: "spinner" }), done: icon("check"), failed: icon("close") }[status] ?? icon("clock");
+  const mark =
+    { running: h("i", { class: "spinner" }), done: icon("check"), failed: icon("close") }[status] ?? icon("clock");
   const section = (title, text) => text && [h("h3", null, title), h("pre", null, unmasked(text))];
   return h(
     "details",
@@ -37,20 +44,20 @@ function toolCall(call, result, status) {
   );
 }
 
-export const notice = (tone, iconName, ...text) => h("div", { class: `notice ${tone}` }, icon(iconName), h("p", null, text));
+export const notice = (tone, iconName, ...text) =>
+  h("div", { class: `notice ${tone}` }, icon(iconName), h("p", null, text));
 
 function ending(turn) {
   if (turn?.state === "cancelled") return [turn.id, null, () => notice("", "stop", "Stopped.")];
   return turn?.failure && [turn.id, null, () => notice("bad", "alert", `This Turn failed: ${turn.failure.message}`)];
 }
 
-export function transcript({ messages, turns, active, needs }) {
+export function transcript({ messages, turns, waiting }) {
   const results = new Map(messages.filter((each) => each.call_id).map((each) => [each.call_id, each]));
   const called = new Set(messages.flatMap((each) => each.calls ?? []).map((call) => call.id));
-  const held = needs.length > 0 || active?.state !== "running";
   const callEntry = (call) => {
     const result = results.get(call.id);
-    const status = !result ? (held ? "waiting" : "running") : result.failed ? "failed" : "done";
+    const status = !result ? (waiting ? "waiting" : "running") : result.failed ? "failed" : "done";
     return [`call ${call.id}`, [status, result?.cursor], () => toolCall(call, result, status)];
   };
   let twin = 0;

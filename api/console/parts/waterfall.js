@@ -1,17 +1,36 @@
 // The picture of one Turn: a row for each Operation, with its waits and Attempts along one axis of time.
 
-import { api } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { asJson, dollars, duration, plural, unmasked } from "../lib/format.js";
+import { dollars, duration, plural, unmasked } from "../lib/format.js";
 import { evidence } from "./evidence.js";
 import { icon } from "./icons.js";
-import { field, form, toast } from "./widgets.js";
+import { signalForm } from "./waits.js";
 
-const ICONS = { model: "model", summary: "model", tool: "tool", agent: "agent", step: "workflow", timer: "clock", event: "clock" };
-const LEGEND = { model: "Model", tool: "Tool", agent: "Child", step: "Workflow", person: "A person", idle: "Waiting", bad: "Failed or lost" };
+const ICONS = {
+  model: "model",
+  summary: "model",
+  tool: "tool",
+  agent: "agent",
+  step: "workflow",
+  timer: "clock",
+  event: "clock",
+};
+const LEGEND = {
+  model: "Model",
+  tool: "Tool",
+  agent: "Child",
+  step: "Workflow",
+  person: "A person",
+  idle: "Waiting",
+  bad: "Failed or lost",
+};
 
 export const legend = () =>
-  h("div", { class: "legend" }, Object.entries(LEGEND).map(([tone, label]) => h("small", null, h("i", { class: `bar ${tone}` }), label)));
+  h(
+    "div",
+    { class: "legend" },
+    Object.entries(LEGEND).map(([tone, label]) => h("small", null, h("i", { class: `bar ${tone}` }), label)),
+  );
 
 export function cost({ tokens, usd }) {
   return [tokens && plural(tokens, "token"), usd && dollars(usd)].filter(Boolean).join(" · ");
@@ -29,14 +48,6 @@ function spans({ kind, decision, attempts, outcomes, created_at: created, resolv
   return found;
 }
 
-function signalForm({ session_id: session, name }) {
-  const send = async ({ payload }) => {
-    await api.post(`sessions/${session}/signals/${name}`, asJson(payload));
-    toast(`${name} was sent`);
-  };
-  return form(send, { class: "row end" }, field("Payload, as JSON or text", h("input", { name: "payload" })), h("button", null, "Send signal"));
-}
-
 function particulars(operation) {
   const child = operation.child_session_id;
   return h(
@@ -45,11 +56,17 @@ function particulars(operation) {
     operation.summary && h("pre", null, unmasked(operation.summary)),
     evidence(operation),
     operation.kind === "event" && !operation.resolved_at && signalForm(operation),
-    h("small", null, h("code", null, operation.id), operation.detached && " · outlives its Turn", child && [" · ", h("a", { href: `#/sessions/${child}/timeline` }, "Open the child Session")]),
+    h(
+      "small",
+      null,
+      h("code", null, operation.id),
+      operation.detached && " · outlives its Turn",
+      child && [" · ", h("a", { href: `#/sessions/${child}/timeline` }, "Open the child Session")],
+    ),
   );
 }
 
-/** Entries for `keyed`. A row's bars are placed again on each call, and its particulars only when they change. */
+/** Entries for `keyed`. `rows` keeps each row's heading, so that its bars can move while its particulars stay. */
 export function waterfall(turn, operations, rows) {
   const start = new Date(turn.started_at);
   const ends = [turn.completed_at, ...operations.map((each) => each.resolved_at ?? turn.completed_at)];
@@ -60,12 +77,27 @@ export function waterfall(turn, operations, rows) {
     const style = { left: `min(${percent(length(start, from))}, 100% - 3px)`, width: percent(length(from, to)) };
     return h("i", { class: `bar ${tone}`, style, title: `${label}: ${duration(length(from, to))}` });
   };
-  const axis = () => h("div", { class: "axis" }, h("div", null, [0, 0.5, 1].map((share) => h("small", null, duration(share * (end - start))))));
+  const axis = () =>
+    h(
+      "div",
+      { class: "axis" },
+      h(
+        "div",
+        null,
+        [0, 0.5, 1].map((share) => h("small", null, duration(share * (end - start)))),
+      ),
+    );
   const row = (operation) => {
     const heading = rows.get(operation.id) ?? rows.set(operation.id, h("summary")).get(operation.id);
     const tries = operation.attempts.length > 1 && h("small", null, `×${operation.attempts.length}`);
     heading.replaceChildren(
-      h("span", { class: `name ${operation.kind}` }, icon(ICONS[operation.kind]), h("span", null, operation.name), tries),
+      h(
+        "span",
+        { class: `name ${operation.kind}` },
+        icon(ICONS[operation.kind]),
+        h("span", null, operation.name),
+        tries,
+      ),
       h("span", { class: "track" }, spans(operation).map(bar)),
       h("small", null, duration(length(operation.created_at, operation.resolved_at))),
       h("small", { class: "wide" }, cost(operation)),

@@ -8,7 +8,7 @@ const TOAST_MS = 6000;
 const TONES = {
   good: ["succeeded", "approved", "allowed", "completed"],
   busy: ["open", "running", "closing"],
-  warn: ["waiting_for_approval", "requires_approval", "unknown", "pending"],
+  warn: ["waiting_for_approval", "requires_approval", "unknown", "pending", "needs_you"],
   bad: ["failed", "failed_definite", "denied", "expired"],
 };
 
@@ -64,13 +64,22 @@ export function form(submit, attributes, ...children) {
     fill(problem);
     return submit(Object.fromEntries(new FormData(target, submitter)));
   };
-  return h("form", { ...attributes, onsubmit: guarded(action, (message) => fill(problem, message)) }, children, problem);
+  return h(
+    "form",
+    { ...attributes, onsubmit: guarded(action, (message) => fill(problem, message)) },
+    children,
+    problem,
+  );
 }
 
 export const field = (label, control) => h("label", { class: "field" }, h("span", null, label), control);
 
 export function select(attributes, options, chosen) {
-  return h("select", attributes, options.map(([value, label]) => h("option", { value, selected: value === chosen }, label)));
+  return h(
+    "select",
+    attributes,
+    options.map(([value, label]) => h("option", { value, selected: value === chosen }, label)),
+  );
 }
 
 export function empty(iconName, title, ...advice) {
@@ -78,8 +87,13 @@ export function empty(iconName, title, ...advice) {
 }
 
 export function failure(error, retry) {
-  if (error.status === 404) return empty("search", error.message, "It may have been erased, or belong to someone else.");
-  const advice = error.status === 0 && ["Is ", h("code", null, "agentruntime serve"), " running? Your Sessions are safe. "];
+  if (error.status === 404)
+    return empty("search", error.message, "It may have been erased, or belong to someone else.");
+  const advice = error.status === 0 && [
+    "Is ",
+    h("code", null, "agentruntime serve"),
+    " running? Your Sessions are safe. ",
+  ];
   return empty("alert", error.message, advice, h("br"), button("Try again", retry));
 }
 
@@ -88,18 +102,30 @@ export function page(title, lead, ...children) {
 }
 
 export function table(headings, body) {
-  const head = h("thead", null, h("tr", null, headings.map((each) => h("th", { scope: "col" }, each))));
+  const head = h(
+    "thead",
+    null,
+    h(
+      "tr",
+      null,
+      headings.map((each) => h("th", { scope: "col" }, each)),
+    ),
+  );
   return h("div", { class: "card flush" }, h("table", { class: "list" }, head, body));
 }
 
 /** A button that fetches the page after `next` with `load`, which gives the `next` of that page. */
 export function more(label, next, load) {
-  const node = button(label, async () => (node.hidden = !(next = await load(next))), { class: "more", hidden: !next });
+  async function loadNext() {
+    next = await load(next);
+    node.hidden = !next;
+  }
+  const node = button(label, loadNext, { class: "more", hidden: !next });
   return node;
 }
 
 export function copier(label, text) {
   // Pages served over plain HTTP from another machine have no clipboard.
-  const copy = async () => toast("Copied", await navigator.clipboard.writeText(text));
+  const copy = () => navigator.clipboard.writeText(text).then(() => toast("Copied"));
   return navigator.clipboard && iconButton("copy", label, copy);
 }

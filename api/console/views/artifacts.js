@@ -11,7 +11,11 @@ function row(artifact) {
   return h(
     "tr",
     null,
-    h("td", { class: "grows" }, button([icon("file"), fileName(artifact)], () => preview(artifact), { class: "bare" })),
+    h(
+      "td",
+      { class: "grows" },
+      button([icon("file"), fileName(artifact)], () => preview(artifact), { class: "bare" }),
+    ),
     h("td", { class: "wide muted" }, artifact.media_type),
     h("td", { class: "muted" }, bytes(artifact.size_bytes)),
     h("td", null, downloader(artifact)),
@@ -27,7 +31,17 @@ export async function artifactsTab({ view }) {
   }
   const next = await load();
   const content = body.firstChild
-    ? [h("p", { class: "muted" }, "Each Turn's reply, and the files that tools and workflows kept, oldest first."), table(["File", "Type", "Size", ""], body), more("Show more", next, load)]
-    : empty("file", "No artifacts yet", "Replies are kept here, and so is whatever your code gives to ", h("code", null, "ctx.artifact"), ".");
+    ? [
+        h("p", { class: "muted" }, "Each Turn's reply, and the files that tools and workflows kept, oldest first."),
+        table(["File", "Type", "Size", ""], body),
+        more("Show more", next, load),
+      ]
+    : empty(
+        "file",
+        "No artifacts yet",
+        "Replies are kept here, and so is whatever your code gives to ",
+        h("code", null, "ctx.artifact"),
+        ".",
+      );
   return h("div", { class: "scroller" }, h("div", { class: "page" }, content));
 }

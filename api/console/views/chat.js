@@ -8,6 +8,7 @@ import { composer, sendButton } from "../parts/composer.js";
 import { icon } from "../parts/icons.js";
 import { needCard } from "../parts/needs.js";
 import { notice, said, transcript } from "../parts/transcript.js";
+import { wait } from "../parts/waits.js";
 import { button, empty, more } from "../parts/widgets.js";
 
 const REDRAW_MS = 40;
@@ -29,7 +30,7 @@ function stickToEnd(scroller, content, signal) {
 
 export async function chatTab({ me, signal, view, agent, showState }) {
   let timer;
-  const talk = new Conversation(view, () => (timer ??= setTimeout(draw, REDRAW_MS)));
+  const talk = new Conversation(view, agent?.kind === "workflow", () => (timer ??= setTimeout(draw, REDRAW_MS)));
   await talk.open(signal);
   const log = h("div", { class: "messages", role: "log", "aria-label": "Conversation" });
   const pending = h("div", { class: "messages" });
@@ -67,35 +68,54 @@ export async function chatTab({ me, signal, view, agent, showState }) {
   function drawDock() {
     const { state } = talk.view.session;
     const wanted = state !== "open" ? state : talk.active ? "busy" : "idle";
-    if (mode === (mode = wanted)) return;
-    if (state !== "open") return fill(dock, notice("", "check", `This Session is ${state}, and takes no more messages.`));
+    if (mode === wanted) return;
+    mode = wanted;
+    if (state !== "open")
+      return fill(dock, notice("", "check", `This Session is ${state}, and takes no more messages.`));
     if (!dock.firstChild) fill(dock, box.node);
     if (mode === "idle") return box.offer(`Message ${agent?.name ?? "the agent"}`, sendButton());
     const stop = button([icon("stop"), "Stop"], () => cancel(talk.active));
     const queue = h("button", { title: "Send it once this Turn has ended" }, "Queue");
-    const steer = h("button", { class: "primary", name: "how", value: "steer", title: "The model reads it before its next step" }, "Steer");
-    if (agent?.kind === "workflow") box.offer("Queue the next run", stop, queue);
+    const steer = h(
+      "button",
+      { class: "primary", name: "how", value: "steer", title: "The model reads it before its next step" },
+      "Steer",
+    );
+    if (talk.isWorkflow) box.offer("Queue the next run", stop, queue);
     else box.offer("Steer this Turn, or queue the next", stop, queue, steer);
   }
 
   function queued(turn) {
-    const note = h("small", null, "Queued · ", button("Cancel", () => cancel(turn), { class: "bare link" }));
+    const note = h(
+      "small",
+      null,
+      "Queued · ",
+      button("Cancel", () => cancel(turn), { class: "bare link" }),
+    );
     return [turn.id, talk.sent.has(turn.id), () => said({ text: talk.sent.get(turn.id) }, note)];
   }
 
   function draw() {
     timer = null;
-    const { active, needs, awaitedRole } = talk;
-    const text = talk.writing.map(([, each]) => each).join("\n\n").trim();
-    const othersDecide = active?.state === "waiting_for_approval" && !needs.length && awaitedRole;
+    const { active, needs } = talk;
+    const text = talk.writing
+      .map(([, each]) => each)
+      .join("\n\n")
+      .trim();
     markdown(text, live);
     keyed(log, transcript(talk));
     keyed(pending, [
-      !talk.messages.length && !active && ["empty", null, () => empty("agent", "Nothing has been said yet", "Write the first message below.")],
+      !talk.messages.length &&
+        !active && ["empty", null, () => empty("agent", "Nothing has been said yet", "Write the first message below.")],
       text && ["live", null, () => live],
       ...needs.map((item) => [item.id + item.need, item, () => needCard(item, me, talk.refresh)]),
-      othersDecide && ["role", awaitedRole, () => notice("warn", "approval", "Waiting for someone else with the role ", h("code", null, awaitedRole), " to decide. It is in their inbox.")],
-      active?.state === "running" && !needs.length && ["working", null, () => h("div", { class: "working", role: "img", "aria-label": "Working" }, h("i"), h("i"), h("i"))],
+      ...talk.unfinished.map(wait),
+      active &&
+        !talk.waiting && [
+          "working",
+          null,
+          () => h("div", { class: "working", role: "img", "aria-label": "Working" }, h("i"), h("i"), h("i")),
+        ],
       ...(talk.view.queued_turns ?? []).map(queued),
     ]);
     drawDock();

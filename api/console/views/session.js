@@ -12,7 +12,8 @@ const TABS = { chat: ["Chat", chatTab], timeline: ["Timeline", timelineTab], art
 
 function menu(session, agent) {
   const path = `sessions/${session.id}`;
-  const reloadAfter = (action) => () => api.post(`${path}/${action}`).then(() => dispatchEvent(new Event("hashchange")));
+  const reloadAfter = (action) => () =>
+    api.post(`${path}/${action}`).then(() => dispatchEvent(new Event("hashchange")));
   const fork = async () => (location.hash = `#/sessions/${(await api.post(`${path}/fork`)).id}`);
   async function erase() {
     if (!confirm("Erase this Session, its children and their artifacts? This cannot be undone.")) return;
@@ -40,7 +41,8 @@ export async function sessionView(context, id, tab = "chat") {
   const agent = agents.find((each) => each.id === view.session.agent_id);
   const state = h("span");
   const showState = ({ session, active_turn: turn }) => fill(state, badge(turn?.state ?? session.state));
-  const link = ([name, [label]]) => h("a", { href: `#/sessions/${id}/${name}`, "aria-current": name === tab && "page" }, label);
+  const link = ([name, [label]]) =>
+    h("a", { href: `#/sessions/${id}/${name}`, "aria-current": name === tab && "page" }, label);
   const heading = h(
     "header",
     null,

@@ -7,13 +7,13 @@ import { badge, empty, field, form, more, page, select, table, time } from "../p
 const PAGE = 50;
 const STATES = ["open", "closing", "completed", "cancelled", "failed"];
 
-function row({ id, title, agent, state, updated_at: updated }) {
+function row({ id, title, agent, state, updated_at: updated }, needs) {
   return h(
     "tr",
     null,
     h("td", { class: "grows" }, h("a", { href: `#/sessions/${id}`, dir: "auto" }, title || id)),
     h("td", { class: "wide" }, agent),
-    h("td", null, badge(state)),
+    h("td", null, badge(needs.some((item) => item.root_session_id === id) ? "needs_you" : state)),
     h("td", { class: "muted" }, time(updated)),
   );
 }
@@ -32,15 +32,31 @@ export async function sessionsView({ query }) {
     const filters = (latest = { agent: query.get("agent"), state: query.get("state") });
     const body = h("tbody");
     async function load(after) {
-      const { sessions, next } = await api.get("sessions", { ...filters, limit: PAGE, after });
-      body.append(...sessions.map(row));
+      const [{ sessions, next }, inbox] = await Promise.all([
+        api.get("sessions", { ...filters, limit: PAGE, after }),
+        api.get("inbox"),
+      ]);
+      body.append(...sessions.map((each) => row(each, inbox.items)));
       return next;
     }
     const next = await load();
     if (filters !== latest) return;
-    if (body.firstChild) fill(results, table(["Session", "Agent", "State", "Updated"], body), more("Show more", next, load));
-    else if (filters.agent || filters.state) fill(results, empty("search", "No Session matches", "Try another Agent or state."));
-    else fill(results, empty("sessions", "No Sessions yet", h("a", { href: "#/" }, "Start a chat"), ", or run ", h("code", null, "agentruntime ask"), "."));
+    if (body.firstChild)
+      fill(results, table(["Session", "Agent", "State", "Updated"], body), more("Show more", next, load));
+    else if (filters.agent || filters.state)
+      fill(results, empty("search", "No Session matches", "Try another Agent or state."));
+    else
+      fill(
+        results,
+        empty(
+          "sessions",
+          "No Sessions yet",
+          h("a", { href: "#/" }, "Start a chat"),
+          ", or run ",
+          h("code", null, "agentruntime ask"),
+          ".",
+        ),
+      );
   }
 
   function refilter(chosen) {
@@ -55,9 +71,22 @@ export async function sessionsView({ query }) {
   const filters = form(
     refilter,
     { class: "row", onchange: () => filters.requestSubmit() },
-    filter("Agent", "agent", agents.map((each) => each.name)),
+    filter(
+      "Agent",
+      "agent",
+      agents.map((each) => each.name),
+    ),
     filter("State", "state", STATES),
   );
-  const finder = form(openById, { class: "row" }, field("Open by ID", h("input", { name: "id", placeholder: "sess_…" })));
-  return page("Sessions", "Your conversations and workflow runs, newest first.", h("div", { class: "row spread top" }, filters, finder), results);
+  const finder = form(
+    openById,
+    { class: "row" },
+    field("Open by ID", h("input", { name: "id", placeholder: "sess_…" })),
+  );
+  return page(
+    "Sessions",
+    "Your conversations and workflow runs, newest first.",
+    h("div", { class: "row spread top filters" }, filters, finder),
+    results,
+  );
 }

@@ -23,7 +23,10 @@ async function signIn({ token: typed }) {
   if (!/^[!-~]+$/.test(token)) throw new Error("A token is one word of letters, digits and punctuation.");
   // Not through `request`, which takes a refusal for the end of the present sign-in.
   const response = await fetch("v1/me", { headers: { authorization: `Bearer ${token}` } });
-  if (!response.ok) throw new Error(response.status === 401 ? "That token is unknown, expired or revoked." : "The runtime is not ready.");
+  if (!response.ok)
+    throw new Error(
+      response.status === 401 ? "That token is unknown, expired or revoked." : "The runtime is not ready.",
+    );
   credentials.keepForTab(token);
   location.reload();
 }
@@ -33,7 +36,10 @@ export function signInView(problem, signedIn = false) {
   const back = signedIn && button("Back", () => location.reload());
   const advice = signedIn
     ? ["To act as someone else in this tab, make them a token:", "agentruntime tokens create NAME --role ROLE"]
-    : ["Open the link that the runtime printed when it started. For a new one, run this in the same folder:", "agentruntime console"];
+    : [
+        "Open the link that the runtime printed when it started. For a new one, run this in the same folder:",
+        "agentruntime console",
+      ];
   return h(
     "main",
     { class: "alone" },
@@ -45,7 +51,13 @@ export function signInView(problem, signedIn = false) {
       problem && h("p", { class: "problem", role: "alert" }, problem),
       h("p", null, advice[0]),
       h("pre", null, advice[1]),
-      form(signIn, { class: "row end" }, field(signedIn ? "Token" : "Or paste a token", input), h("button", { class: "primary" }, "Sign in"), back),
+      form(
+        signIn,
+        { class: "row end" },
+        field(signedIn ? "Token" : "Or paste a token", input),
+        h("button", { class: "primary" }, "Sign in"),
+        back,
+      ),
     ),
   );
 }

@@ -24,9 +24,9 @@ class TurnCard {
 
   constructor(path, open) {
     this.path = path;
-    const ontoggle = () => this.update(this.turn, this.prompt).catch((error) => toast(error.message, "bad"));
+    const load = () => this.update(this.turn, this.prompt).catch((error) => toast(error.message, "bad"));
     this.node = h("details", { class: "card turn", open }, this.#heading, this.#body);
-    this.node.addEventListener("toggle", () => this.#page || ontoggle());
+    this.node.addEventListener("toggle", () => this.#page || load());
   }
 
   get #settled() {
@@ -50,7 +50,8 @@ class TurnCard {
     const { operations = [], next } = this.#page ?? {};
     const total = (name) => (next ? 0 : operations.reduce((sum, each) => sum + (each[name] ?? 0), 0));
     const tokens = total("tokens") || (turn.usage?.input_tokens ?? 0) + (turn.usage?.output_tokens ?? 0);
-    const took = turn.started_at && duration(Math.max(new Date(turn.completed_at ?? Date.now()) - new Date(turn.started_at), 0));
+    const took =
+      turn.started_at && duration(Math.max(new Date(turn.completed_at ?? Date.now()) - new Date(turn.started_at), 0));
     const figures = [took, cost({ tokens, usd: total("usd") })].filter(Boolean).join(" · ");
     fill(
       this.#heading,
@@ -65,7 +66,10 @@ class TurnCard {
       await this.#load();
       this.#draw();
     };
-    const rest = () => (this.#limit < MAX_OPERATIONS ? more("Show more steps", next, loadAll) : notice("", "alert", "The API pages through the rest."));
+    const rest = () =>
+      this.#limit < MAX_OPERATIONS
+        ? more("Show more steps", next, loadAll)
+        : notice("", "alert", "The API pages through the rest.");
     keyed(this.#body, [
       turn.failure && ["failure", null, () => notice("bad", "alert", turn.failure.message)],
       ...(operations.length ? waterfall(turn, operations, this.#rows) : []),
@@ -78,7 +82,10 @@ class TurnCard {
 export async function timelineTab({ signal, view, showState }) {
   const { id } = view.session;
   const path = `sessions/${id}`;
-  const [budgetBox, list] = [h("section", { class: "card stack", "aria-label": "Budget" }), h("div", { class: "stack" })];
+  const [budgetBox, list] = [
+    h("section", { class: "card stack", "aria-label": "Budget" }),
+    h("div", { class: "stack" }),
+  ];
   const [cards, prompts] = [new Map(), new Map()];
   let olderMessages;
 
@@ -97,7 +104,13 @@ export async function timelineTab({ signal, view, showState }) {
     await Promise.all(updates);
     const newestFirst = [...cards.values()].sort((a, b) => b.turn.position - a.turn.position);
     keyed(list, [
-      cards.size ? ["legend", null, legend] : ["empty", null, () => empty("sessions", "No Turns yet", "Each message starts one, and its steps are drawn here.")],
+      cards.size
+        ? ["legend", null, legend]
+        : [
+            "empty",
+            null,
+            () => empty("sessions", "No Turns yet", "Each message starts one, and its steps are drawn here."),
+          ],
       ...newestFirst.map((card) => [card.turn.id, null, () => card.node]),
     ]);
     return page.next;
@@ -106,17 +119,31 @@ export async function timelineTab({ signal, view, showState }) {
   async function loadBudget() {
     const budget = await api.get(`${path}/budget`);
     const limits = limited(budget).map((metric) => budget[metric].limit);
-    const raise = () => h("details", null, h("summary", { class: "link" }, "Raise the budget"), raiseForm(id, budget, () => refreshNow()));
-    keyed(budgetBox, [["meters", budget, () => meters(budget)], limits.length > 0 && view.session.state === "open" && ["raise", limits, raise]]);
+    const raise = () =>
+      h(
+        "details",
+        null,
+        h("summary", { class: "link" }, "Raise the budget"),
+        raiseForm(id, budget, () => refreshNow()),
+      );
+    keyed(budgetBox, [
+      ["meters", budget, () => meters(budget)],
+      limits.length > 0 && view.session.state === "open" && ["raise", limits, raise],
+    ]);
   }
 
   async function refresh() {
     const latest = await api.get(path);
-    if (latest.active_turn || latest.session.updated_at !== view.session.updated_at) await Promise.all([load(), loadBudget()]);
+    if (latest.active_turn || latest.session.updated_at !== view.session.updated_at)
+      await Promise.all([load(), loadBudget()]);
     showState((view = latest));
   }
 
   const [next] = await Promise.all([load(), loadBudget()]);
   const refreshNow = repeat(refresh, () => (document.hidden ? 30_000 : view.active_turn ? 1000 : 3000), signal);
-  return h("div", { class: "scroller" }, h("div", { class: "page" }, budgetBox, list, more("Show earlier Turns", next, load)));
+  return h(
+    "div",
+    { class: "scroller" },
+    h("div", { class: "page" }, budgetBox, list, more("Show earlier Turns", next, load)),
+  );
 }
