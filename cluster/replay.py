@@ -37,8 +37,8 @@ def _log(client: Client, session_id: str) -> list[Commit]:
 def run(client: Client, args: Namespace) -> Exit:
     program = Program(load_app(locate(args.app)))
     reports = []
-    for session_id in args.ids:
-        with progress(f"Replaying {len(reports) + 1} of {len(args.ids)}"):
+    for number, session_id in enumerate(args.ids, 1):
+        with progress(f"Replaying {number} of {len(args.ids)}"):
             commits = _log(client, session_id)
             found = asyncio.run(replay(program, ids.key_of("sess", session_id), commits, _RemoteFiles(client)))
         reports.append({"session_id": session_id, **vars(found)})

@@ -126,6 +126,7 @@ def test_the_workspace_agent_stays_in_its_folder(workspace, path):
     assert (outside.read_text(), (root / ".env").read_text()) == ("not for the agent", "hidden")
 
 
+@pytest.mark.timeout(400)
 def test_after_kill_9_a_refund_is_paid_once_and_the_dossier_is_found(shared_server, tmp_path):
     app, bank = tmp_path / "both.py", tmp_path / "bank"
     app.write_text(

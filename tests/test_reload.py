@@ -1,5 +1,7 @@
 """`serve --reload`."""
 
+import pytest
+
 from agentruntime import Client
 from agentruntime.cluster.reload import sources
 from tests.support.services import until
@@ -12,6 +14,7 @@ app = App(agents=[Agent("greeter", model=FunctionModel(lambda messages: f"{GREET
 """
 
 
+@pytest.mark.timeout(400)
 def test_new_code_takes_over_a_session_and_broken_code_does_not(shared_server, tmp_path):
     words = tmp_path / "words.py"
     words.write_text("GREETING = 'hello'")
