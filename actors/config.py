@@ -25,6 +25,8 @@ class ActorConfig:
     session_actors: int | None = None
     lease_seconds: float = 10
     bounds: Bounds = field(default_factory=Bounds)
+    tracing: tuple[tuple[str, str], ...] = field(default=(), repr=False)
+    """OpenTelemetry's variables, or none if tracing is off."""
 
 
 def namespace_of(store_id: str) -> str:

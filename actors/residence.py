@@ -8,7 +8,7 @@ from operator import attrgetter
 
 from msgspec.structs import replace
 
-from agentruntime.actors import protocol
+from agentruntime.actors import protocol, tracing
 from agentruntime.actors.claims import Claims
 from agentruntime.actors.config import ActorConfig, Duty
 from agentruntime.actors.dispatch import Dispatch
@@ -67,6 +67,7 @@ class Residence:
         self.residents: dict[int, Resident] = {}
         self.watched: set[int] = set()
         self.draining = False
+        self.traces = tracing.exporter(config, store)
         self._seated = 0
         self._dispatch = Dispatch(config, Claims(store.ledger), self.submit, self._speak, on_runner_lost)
         self._loads, self._parkings = Batcher(self._load), Batcher(self._park)
@@ -283,6 +284,8 @@ class Residence:
                 self._dispatch.release(resident, step)
             for summary, _ in step.ended:
                 count_turn(session.key, summary)
+                if self.traces:
+                    self.traces.put(session.key, session.parent, step.revisions[session.revision], summary)
             for mail in step.mail:
                 self._notify(protocol.Posted(mail))
             if self.watched and append.body and self._is_watched(session.key):

@@ -101,6 +101,8 @@ class SessionActor:
         while self._residence.residents:
             self._residence.tend()
             await asyncio.sleep(0.05)
+        if self._residence.traces:
+            await self._residence.traces.flush()
 
     def _notify(self, notice: protocol.Notice) -> None:
         if isinstance(notice, protocol.Parked) or not self._notices.congested:

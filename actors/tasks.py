@@ -17,11 +17,12 @@ import psutil
 import ray
 import uvloop
 
+from agentruntime.actors import tracing
 from agentruntime.actors.claims import Claims
 from agentruntime.actors.config import ActorConfig
 from agentruntime.actors.versions import load_program
 from agentruntime.executors.place import Place
-from agentruntime.executors.workbench import Needs, Workbench
+from agentruntime.executors.workbench import Needs
 from agentruntime.kernel.definitions import Definition
 from agentruntime.kernel.jobs import Job
 from agentruntime.kernel.records import Outcome, encode
@@ -46,7 +47,7 @@ class _Process:
         program = load_program(config)
         self._store = Store(config.store, connections=1)
         self._place = Place(program.app, ThreadPoolExecutor(1, "plain"))
-        self._workbench = Workbench(program, self._store.artifacts, self._place)
+        self._workbench = tracing.workbench(config, program, self._store, self._place)
         self._claims = Claims(self._store.ledger)
         self._data_bytes = 0
         self.loop.run_until_complete(self._store.open())

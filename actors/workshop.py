@@ -9,7 +9,7 @@ import time
 
 from ray.exceptions import RayError
 
-from agentruntime.actors import protocol, steps
+from agentruntime.actors import protocol, steps, tracing
 from agentruntime.actors.claims import Claims
 from agentruntime.actors.config import ActorConfig
 from agentruntime.actors.histories import Histories
@@ -22,7 +22,7 @@ from agentruntime.actors.work import Work
 from agentruntime.errors import Unavailable
 from agentruntime.executors.place import report
 from agentruntime.executors.program import Program
-from agentruntime.executors.workbench import Needs, Workbench
+from agentruntime.executors.workbench import Needs
 from agentruntime.kernel import ids
 from agentruntime.kernel.commands import Mail, Report, Started, Streamed
 from agentruntime.kernel.definitions import Definition
@@ -44,7 +44,7 @@ MAX_RATE_LIMIT_SECONDS = 60
 class Workshop:
     def __init__(self, config: ActorConfig, program: Program, store: Store, lanes: Lanes) -> None:
         self._config, self._store, self._lanes, self._loop = config, store, lanes, asyncio.get_running_loop()
-        self._workbench = Workbench(program, store.artifacts, lanes, self._pause)
+        self._workbench = tracing.workbench(config, program, store, lanes, self._pause)
         self._claims, self._histories = Claims(store.ledger), Histories()
         self._works: dict[tuple[int, int], Work] = {}
         self._unacknowledged: dict[tuple[int, int], tuple[Report, float]] = {}

@@ -10,6 +10,7 @@ from typing import Any
 import uvicorn
 import uvloop
 
+from agentruntime.actors import tracing
 from agentruntime.actors.config import ActorConfig, namespace_of
 from agentruntime.actors.hub import Hub
 from agentruntime.actors.leaseholder import prepare_process
@@ -64,6 +65,7 @@ async def _backend(settings: Settings, services: Services) -> Backend:
         session_actors=settings.session_actors,
         lease_seconds=settings.lease_seconds,
         bounds=settings.bounds,
+        tracing=tracing.variables(),
     )
     api = ApiConfig(
         admin_token=services.admin_token,

@@ -1,6 +1,7 @@
 """Where users' code runs: one event loop, with the app's lifespan entered once."""
 
 import asyncio
+import contextvars
 import inspect
 import logging
 import traceback
@@ -47,7 +48,7 @@ class Place:
         if inspect.iscoroutinefunction(function):
             return await function(*args, **kwargs)
         result = await asyncio.get_running_loop().run_in_executor(
-            self._thread, partial(_plainly, function, args, kwargs)
+            self._thread, partial(contextvars.copy_context().run, _plainly, function, args, kwargs)
         )
         return await result if inspect.isawaitable(result) else result
 

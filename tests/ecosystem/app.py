@@ -1,10 +1,26 @@
 """One app for every test here that needs a server. The model server's scripts decide what its model says."""
 
 import os
+import sys
+from dataclasses import replace
+from pathlib import Path
 
+from opentelemetry import trace
 from pydantic import BaseModel
 
-from agentruntime import Agent, App, ApprovalRule, OpenAIModel, ToolContext, tool, workflow
+from agentruntime import (
+    Agent,
+    App,
+    ApprovalRule,
+    HostedModel,
+    MCPServer,
+    OpenAIModel,
+    Sandbox,
+    ToolContext,
+    tool,
+    workflow,
+)
+from tests.ecosystem.manual import run_example
 from tests.support.effects import Effects
 
 effects = Effects.from_env()
@@ -29,6 +45,13 @@ async def wire(key: str) -> str:
     return "wired"
 
 
+@tool(read_only=True)
+def crunch(password: str) -> list[str]:
+    """Which heavy libraries the process of a plain tool has imported."""
+    with trace.get_tracer("app").start_as_current_span("crunching"):
+        return [name for name in ("pydantic_ai", "mcp", "ag_ui") if name in sys.modules]
+
+
 class Verdict(BaseModel):
     score: int
 
@@ -39,7 +62,12 @@ async def shout(ctx, text: str) -> str:
     return text.upper()
 
 
-clerk = Agent("clerk", model=model, tools=[pay])
-support = Agent("support", model=model, instructions="Help.", tools=[look, pay, wire, clerk.as_tool()])
+stock = run_example("tracing.md", "Your own spans")["stock"]
+clerk = Agent("clerk", model=model, tools=[pay, stock])
+support = Agent("support", model=model, instructions="Help.", tools=[look, pay, wire, crunch, clerk.as_tool()])
 judge = Agent("judge", model=model, output=Verdict)
-app = App(agents=[support, judge], workflows=[shout])
+coder = Agent("coder", model=model, tools=[look, pay, wire, Sandbox()])
+shop = MCPServer("shop", command=[sys.executable, Path(__file__).with_name("shop_server.py")], connect_timeout=90)
+claude = HostedModel("anthropic:claude-sonnet-5-5", base_url=os.environ["TEST_PROVIDER_URL"], api_key="dummy")
+buyer = Agent("buyer", model=replace(model, fallback=claude), tools=[shop])
+app = App(agents=[support, judge, coder, buyer], workflows=[shout])

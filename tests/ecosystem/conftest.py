@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from agentruntime import Client
+from tests.ecosystem.collector import Collector
 from tests.ecosystem.manual import ROOT
 from tests.ecosystem.provider_server import ProviderServer
 
@@ -28,9 +29,17 @@ def origin():
 
 
 @pytest.fixture(scope="package")
-def server(shared_server, model_server, effects, origin):
-    env = effects.environment | {"TEST_MODEL_URL": model_server.url}
-    flags = ["--cors-origin", origin, "--session-actors", 2]
+def collector():
+    with Collector() as collector:
+        yield collector
+        collector.shutdown()
+
+
+@pytest.fixture(scope="package")
+def server(shared_server, model_server, provider, collector, effects, origin):
+    env = effects.environment | {"TEST_MODEL_URL": model_server.url, "TEST_PROVIDER_URL": provider.url}
+    env["OTEL_EXPORTER_OTLP_ENDPOINT"] = collector.url
+    flags = ["--cors-origin", origin, "--session-actors", 1, "--lease-seconds", 5]
     with shared_server(Path(__file__).with_name("app.py"), *flags, env=env) as server:
         yield server
 

@@ -137,7 +137,8 @@ def test_a_snapshot_removes_a_reply_that_broke_off(server, model_server):
         if said(events):
             gate.release()
     assert kinds(events) == f"RUN_STARTED {TEXT} MESSAGES_SNAPSHOT {TEXT} RUN_FINISHED"
-    assert (events[4].messages, said(events[4:])) == ([message], "Right")
+    [at] = [index for index, each in enumerate(events) if isinstance(each, core.MessagesSnapshotEvent)]
+    assert (said(events[:at]).strip(), events[at].messages, said(events[at:])) == ("Wrong", [message], "Right")
 
 
 def test_failures_typed_output_and_workflows(server, model_server):
