@@ -202,6 +202,9 @@ class TestDedicated:
         assert effects.count(f"{voided.key}.began") == effects.count(begun.key) == 1
 
     def test_with_no_replacement_for_a_dead_actor_callers_are_refused_and_nothing_is_lost(self, dedicated, effects):
+        """The refusal takes several leases to come, so this also shows that a blocked thread costs no lease."""
+        blocking = dedicated.start(call("once", "block"))
+        effects.wait_for(blocking.key)
         run = dedicated.start(call("once", "hold"))
         effects.wait_for(run.key)
         queued = run.client.send_input(run.session, "Queued").turn.id
@@ -218,6 +221,9 @@ class TestDedicated:
         assert (run.finish().text, effects.count(run.key)) == ("done", 1)
         assert run.finish(queued).text == "echo: Queued"
         assert len(run.client.list_turns(run.session).turns) == 2
+        effects.release(blocking.key)
+        assert (blocking.finish().text, effects.count(blocking.key)) == ("done", 1)
+        assert "operation.unknown" not in blocking.events
 
     def test_inputs_that_race_with_parking_and_a_dying_actor_are_each_answered_once(self, dedicated):
         """Under this rule a Session parks as each Turn ends, which is just when its next Input arrives."""

@@ -74,7 +74,6 @@ def test_a_plain_function_can_be_the_model(bank):
 
 
 def test_a_long_tool_runs_once_and_holds_up_no_neighbour(bank, effects):
-    """Each outlasts several renewals of its runner's lease, and its neighbours finish meanwhile."""
     held = []
     for each in (call("once", "block"), call("once", "hold"), call("plain", "hold")):
         held.append(bank.start(each))
