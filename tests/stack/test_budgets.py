@@ -2,9 +2,10 @@
 
 import pytest
 
-from agentruntime import Budget
+from agentruntime import Agent, App, Budget
 from agentruntime.contract import PolicyRule
-from agentruntime.errors import Conflict, InvalidInput, NotFound
+from agentruntime.errors import Conflict, DefinitionError, InvalidInput, NotFound
+from agentruntime.executors.program import Program
 from tests.support.conversations import APPS, children, connect, environment, kinds, plain_http, start
 from tests.support.model_server import CallTool, Cut, Finish, Gate
 from tests.support.services import unique_name, until
@@ -111,6 +112,13 @@ def test_a_meaningless_budget_or_dollars_without_a_price_is_refused_at_creation(
     with plain_http(server) as http:
         error = http.post("/v1/sessions", json={"agent": "talker", "budget": budget}).json()["error"]
     assert error["code"] == "invalid_input" and next(iter(budget)) in error["message"]
+
+
+def test_an_apps_own_budget_is_checked_before_it_serves():
+    with pytest.raises(DefinitionError, match="limits alone"):
+        App(budget=Budget(tokens=1, on_exhausted="fail"))
+    with pytest.raises(DefinitionError, match="no known price"):
+        dict(Program(App(agents=[Agent("a", model="openai:unpriced")], budget=Budget(usd=1))).definitions)
 
 
 def test_uncertain_usage_stays_reserved_until_an_admin_settles_it(client, admin, model_server):
