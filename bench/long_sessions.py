@@ -28,8 +28,14 @@ async def ask(http, session, content):
 
 async def converse(http, url, turns, seconds=0):
     session = f"{url}/v1/sessions/{(await post(http, f'{url}/v1/sessions', {'agent': 'writer'}))['id']}"
-    for index in range(1, turns + 1):
-        await ask(http, session, question(f"{session} {index}", seconds))
+    indexes = iter(range(turns))
+
+    async def keep_asking():
+        for index in indexes:
+            await ask(http, session, question(f"{session} {index}", seconds))
+
+    # A long Session is filled sooner when its next Input is already queued.
+    await asyncio.gather(*(keep_asking() for _ in range(4 if turns > 100 else 1)))
     return session
 
 
