@@ -9,7 +9,7 @@ from agentruntime.api import reading
 from agentruntime.api.call import Call
 from agentruntime.api.routing import Limit, Routes
 from agentruntime.api.turns import Order
-from agentruntime.kernel import fold, history, ids, views
+from agentruntime.kernel import history, ids, stages, views
 from agentruntime.kernel import records as r
 from agentruntime.kernel.runtime import Complete, Slice, ToolUse
 from agentruntime.messages import Message
@@ -57,7 +57,7 @@ class _Transcriber:
         if isinstance(record, r.Consumed):
             return [each for number in record.operations for each in await self._if_unknown(number)]
         assert isinstance(record, r.OutcomeRecorded)
-        operation = fold.new_operation(await self._earlier(record.operation, r.Proposed), record.operation, 0)
+        operation = stages.new_operation(await self._earlier(record.operation, r.Proposed), record.operation, 0)
         message = history.result_message(operation, record.outcome)
         if isinstance(operation.act, Slice) and record.outcome.step:
             message = Message("assistant", record.outcome.text)

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar, get_type_hints
 
-from agentruntime.kernel import history, journal
+from agentruntime.kernel import history, journal, stages
 from agentruntime.kernel import records as r
 from agentruntime.kernel.amounts import NOTHING
 from agentruntime.kernel.runtime import Change, ModelCall, Slice, Summarize, ToolUse
-from agentruntime.kernel.state import Approval, Attempt, Operation, Session, Turn
+from agentruntime.kernel.state import Operation, Session, Turn
 
 MAX_SETTLED = 256
 MAX_GRANTS = 256
@@ -44,69 +44,15 @@ def running(session: Session) -> Turn:
     return session.turn
 
 
-# An Operation's own rules, which the timeline's projection shares.
-
-OperationRecord = (
-    r.Authorized
-    | r.AttemptRecorded
-    | r.Dispatched
-    | r.OutcomeRecorded
-    | r.ApprovalRequested
-    | r.ApprovalResolved
-    | r.Held
-    | r.Released
-    | r.ChildNeeds
-)
-
-
-def new_operation(record: r.Proposed, number: int, at: int) -> Operation:
-    request = record.request
-    return Operation(number, at, record.turn, request.act, request.step, request.detached, [])
-
-
-def update(operation: Operation, record: OperationRecord, number: int, at: int) -> None:
-    if isinstance(record, r.OutcomeRecorded):
-        for attempt in operation.attempts:
-            if attempt.number == record.attempt and attempt.disposition in (None, "unknown"):
-                attempt.disposition = record.outcome.disposition
-                attempt.ended |= record.outcome.ended
-        operation.retry_at = record.retry_at
-        if record.resolves:
-            operation.result, operation.result_record, operation.resolved_at = record.outcome, number, at
-            operation.held, operation.child_need = "", None
-        else:
-            operation.setback = record.outcome
-    elif isinstance(record, r.AttemptRecorded):
-        operation.attempts.append(Attempt(number, at, record))
-    elif isinstance(record, r.Authorized):
-        operation.authorized = record
-    elif isinstance(record, r.Dispatched):
-        operation.attempts[-1].started = True
-    elif isinstance(record, r.ApprovalRequested):
-        operation.approval = Approval(number, at, record)
-    elif isinstance(record, r.ApprovalResolved):
-        assert operation.approval is not None
-        operation.approval.state, operation.approval.by, operation.approval.decided_at = record.state, record.by, at
-    elif isinstance(record, r.Held):
-        operation.held, operation.reason = record.need, record.reason
-    elif isinstance(record, r.Released):
-        if operation.held == "stalled":
-            # Slices of code that did not fit the journal do not count against the code that does.
-            operation.attempts = []
-        operation.held = ""
-    else:
-        operation.child_need, operation.child_version = record.need, record.version
-
-
-def _update(session: Session, record: OperationRecord) -> Operation:
+def _update(session: Session, record: stages.OperationRecord) -> Operation:
     operation = session.operations.get(record.operation)
     if operation is None:
         operation = session.operations[record.operation] = session.settled.pop(record.operation)
-    update(operation, record, session.head, session.updated_at)
+    stages.update(operation, record, session.head, session.updated_at)
     return operation
 
 
-def _only_update(session: Session, record: OperationRecord) -> None:
+def _only_update(session: Session, record: stages.OperationRecord) -> None:
     _update(session, record)
 
 
@@ -198,7 +144,7 @@ def _change(session: Session, turn: Turn, change: Change) -> None:
 
 @_rule
 def _proposed(session: Session, record: r.Proposed) -> None:
-    operation = session.operations[session.head] = new_operation(record, session.head, session.updated_at)
+    operation = session.operations[session.head] = stages.new_operation(record, session.head, session.updated_at)
     operation.values_version, operation.context_json = session.values_version, running(session).context_json
 
 

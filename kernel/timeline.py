@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from agentruntime import contract, extensions
-from agentruntime.kernel import fold, ids, matter_views, views
+from agentruntime.kernel import ids, matter_views, stages, views
 from agentruntime.kernel import records as r
 from agentruntime.kernel.amounts import NOTHING, Amount
 from agentruntime.kernel.attention import call_summary
@@ -34,14 +34,14 @@ class Stories(dict[int, Story]):
     """By Operation. Give it commits in order."""
 
     def begin(self, record: r.Proposed, number: int, at: int) -> None:
-        self[number] = Story(fold.new_operation(record, number, at))
+        self[number] = Story(stages.new_operation(record, number, at))
 
     def hear(self, record: r.Record, number: int, at: int) -> None:
         if isinstance(record, r.Consumed):
             for consumed in self.keys() & record.operations:
                 self[consumed].operation.consumed = True
-        elif isinstance(record, fold.OperationRecord) and (story := self.get(record.operation)):
-            fold.update(story.operation, record, number, at)
+        elif isinstance(record, stages.OperationRecord) and (story := self.get(record.operation)):
+            stages.update(story.operation, record, number, at)
             if isinstance(record, r.OutcomeRecorded):
                 story.outcomes.append((at, record))
                 story.cost += record.spent + record.uncertain

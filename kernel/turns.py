@@ -10,6 +10,7 @@ from agentruntime.kernel import records as r
 from agentruntime.kernel.agent_loop import AgentLoop
 from agentruntime.kernel.commands import ChildWaits, Report
 from agentruntime.kernel.definitions import Definition
+from agentruntime.kernel.journal import Handed
 from agentruntime.kernel.runtime import (
     AwaitAct,
     AwaitEvent,
@@ -91,15 +92,15 @@ def _hand_over(step: Transition, operation: Operation, result: r.Outcome) -> Non
     """Give a detached Operation's result to its handler, as a Turn of its own."""
     session = step.session
     step.emit(r.Consumed((operation.number,)))
-    handed = {
-        "operation_id": ids.encode("op", session.key, operation.number),
-        "name": operation.name,
-        "disposition": result.disposition,
-        "text": result.text,
-        "values_version": operation.values_version,
-        "arguments_json": operation.act.call.arguments_json if isinstance(operation.act, ToolUse) else "{}",
-        "whole": [each.reference for each in result.attachments if result.clipped],
-    }
+    handed = Handed(
+        ids.encode("op", session.key, operation.number),
+        operation.name,
+        result.disposition,
+        result.text,
+        operation.values_version,
+        operation.act.call.arguments_json if isinstance(operation.act, ToolUse) else "{}",
+        tuple(each.reference for each in result.attachments if result.clipped),
+    )
     admit(step, r.InputAdmitted((msgspec.json.encode(handed).decode(),), operation.context_json, "result"))
 
 

@@ -40,7 +40,8 @@ class Mark(IntFlag):
     LATE = 16
 
 
-_MARKS: dict[type, int] = {kind: int(Mark.EVENT) for kind in r.Visible.__subclasses__()} | {
+_EVENT = int(Mark.EVENT)
+_MARKS: dict[type, int] = dict.fromkeys(r.Visible.__subclasses__(), _EVENT) | {
     r.TurnEnded: int(Mark.EVENT | Mark.TURN_END),
     r.Chunked: int(Mark.TEXT),
     r.TextReset: int(Mark.TEXT),
@@ -160,7 +161,7 @@ class Writer(Generic[Token]):
                 proposal.append = Append(
                     session, self.epoch, after, body, marks, due, receipt, subject, delivered, step
                 )
-                if session.positions == 1 and marks & 1:
+                if session.positions == 1 and marks & _EVENT:
                     proposal.append.title = _title(step.records)
         except Exception as error:
             self.reject(proposal)
