@@ -145,7 +145,9 @@ async def fork_session(call: Call, session_id: str, body: contract.Empty) -> con
         raise Conflict("a child Session cannot be forked, since that would free it from its ancestors' Policies")
     state = await call.store.sessions.state(row.key)
     revision = await _revision(call, ids.encode("arev", state.revision))
-    command = c.Create(row.tenant, row.principal, revision.key, state.account.limits, False, inheritance(state))
+    doubts = await call.store.matters.page(*call.caller[:3], needs=["unknown", "doubt"], root=row.key, limit=1)
+    inherited = inheritance(state, revision.definition, bool(doubts))
+    command = c.Create(row.tenant, row.principal, revision.key, state.account.limits, False, inherited)
     return await create(call, revision, command, call.receipt("fork_session", row.key))
 
 

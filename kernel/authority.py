@@ -33,14 +33,16 @@ def _ruling(step: Transition, tool: str) -> tuple[PolicyDecision, list[Rules]]:
     return max(decisions, key=_STRICTNESS.__getitem__, default="allowed"), governing
 
 
-def _doubted(step: Transition, operation: Operation, tool: str) -> bool:
+def _doubted(step: Transition, operation: Operation, tool: ToolSpec) -> bool:
     """Whether another call of this tool may have taken effect without anyone knowing."""
-    session = step.session
+    session, name = step.session, tool.name
+    if not tool.contract.consequential:
+        return bool(tool.agent) and name in session.inherited_doubts
     return (
-        tool in step.authority.doubts
-        or tool in session.inherited_doubts
+        name in step.authority.doubts
+        or name in session.inherited_doubts
         or any(
-            other is not operation and other.name == tool and other.in_doubt for other in session.operations.values()
+            other is not operation and other.name == name and other.in_doubt for other in session.operations.values()
         )
     )
 
@@ -54,7 +56,7 @@ def authorize(step: Transition, operation: Operation, call: Call, tool: ToolSpec
     if approval and approval.state in REFUSALS:
         return REFUSALS[approval.state]
     basis = " ".join(policy.digest for policy in governing) if governing else ""
-    doubted = tool.contract.consequential and _doubted(step, operation, call.name)
+    doubted = _doubted(step, operation, tool)
     # A grant stays with its Operation even while it is not needed, so that its use is never counted afresh.
     grant = operation.authorized.grant if operation.authorized else None
     if doubted or call.needs_approval or decision == "requires_approval":
