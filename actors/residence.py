@@ -81,26 +81,26 @@ class Residence:
 
     def submit(self, submission: c.Submission, answer: Answer, from_pool: bool = False) -> None:
         key, command = submission.session, submission.command
-        resident = self.residents.get(key) or self._admit(key, command)
+        resident = self.residents.get(key) or self._admit(key)
         resident.submissions += from_pool
         if isinstance(command, c.Create | c.Spawn | c.Upgrade) and command.revision not in resident.revisions:
             spawn(self._submit_with_revision(submission, command, answer))
         elif isinstance(command, c.Admit) and self._is_overloaded(submission.tenant):
             _tell([(answer, c.Refused("unavailable", "too much work is queued: try again shortly"))])
         else:
+            if not resident.epoch and not resident.occupied and isinstance(command, c.Create | c.Spawn):
+                # If it exists after all, its first commit fails and it is loaded.
+                resident.tenant = command.tenant
+                resident.load(Session(key), 1, self._store.catalog.known_authority(command.tenant))
             if resident.draft and not isinstance(command, c.Report):
                 resident.write_draft()
             resident.post(submission, answer)
             self._wake(resident)
 
-    def _admit(self, key: int, command: c.Command) -> Resident:
+    def _admit(self, key: int) -> Resident:
         resident = self.residents[key] = Resident(key, self._store.catalog.revisions)
         resident.seated = self._seats is None or self._seated < self._seats
         self._seated += resident.seated
-        if isinstance(command, c.Create | c.Spawn):
-            # If it exists after all, its first commit fails and it is loaded.
-            resident.tenant = command.tenant
-            resident.load(Session(key), 1, self._store.catalog.known_authority(command.tenant))
         return resident
 
     def _is_overloaded(self, tenant: str) -> bool:
@@ -145,9 +145,11 @@ class Residence:
     async def _load(self, batch: list[Resident]) -> None:
         try:
             found = await self._store.ledger.acquire(self._worker, [each.key for each in batch], self._is_cell)
-        except Unavailable as outage:
+        except (Unavailable, DatabaseError) as error:
+            if isinstance(error, DatabaseError):
+                report("acquiring Sessions", error)
             for resident in batch:
-                self._ride_out(resident, outage)
+                self._ride_out(resident, Outage())
             return
         for resident, acquired in zip(batch, found, strict=True):
             if acquired is None:
@@ -345,16 +347,16 @@ class Residence:
         return None if resident.due == NEVER else resident.due
 
     async def _park(self, batch: list[Resident]) -> None:
-        dues = [self._due(each) for each in batch]
+        parked = [(each.key, each.epoch, self._due(each)) for each in batch]
         try:
-            await self._store.ledger.park([(each.key, each.epoch, due) for each, due in zip(batch, dues, strict=True)])
-        except Unavailable:
+            await self._store.ledger.park(self._worker, parked)
+        except (Unavailable, DatabaseError):
             for resident in batch:
                 resident.session = None
                 self._loads.put(resident)
             return
         now = now_ms()
-        for resident, due in zip(batch, dues, strict=True):
+        for resident, (_, _, due) in zip(batch, parked, strict=True):
             if resident.mailbox:
                 resident.session = None
                 self._loads.put(resident)

@@ -17,6 +17,8 @@ from agentruntime.kernel.writer import NO_SESSION
 from agentruntime.store.sessions import SessionRow, StoredReceipt
 
 _KEY = re.compile(rb"[!-~]{1,128}")
+# Not the module's own generator: an app that seeds that would have every start repeat the same receipts.
+_random = random.Random()
 _canonical = msgspec.json.Encoder(order="sorted").encode
 
 
@@ -42,7 +44,7 @@ class Call:
         """Without a key from the caller it is random, so that we can still deliver the command twice without harm."""
         key = self.headers.get(b"idempotency-key")
         if key is None:
-            return f"{random.getrandbits(128):032x}"
+            return f"{_random.getrandbits(128):032x}"
         if not _KEY.fullmatch(key):
             raise InvalidInput("an Idempotency-Key is 1 to 128 visible ASCII characters")
         scope = f"{self.caller.tenant} {'' if for_tenant else self.caller.principal} "

@@ -132,7 +132,7 @@ class Ledger:
             # Two of them raced for one key or one lock, or one is unfit. Alone, each gets its own verdict.
             if len(appends) > 1:
                 return [(await self.append(writer, [append]))[0] for append in appends]
-            if isinstance(error, psycopg.IntegrityError | psycopg.OperationalError):
+            if isinstance(error, psycopg.IntegrityError):
                 return ["rejected"]
             log.error("the database refused a commit: %s %s", type(error).__name__, error.sqlstate)
             return ["invalid"]
@@ -145,10 +145,10 @@ class Ledger:
         found = {row[0]: Acquired(*row) for row in rows}
         return [found.get(key) for key in keys]
 
-    async def park(self, parked: list[tuple[int, int, int | None]]) -> None:
+    async def park(self, writer: int, parked: list[tuple[int, int, int | None]]) -> None:
         """Give up Sessions, each named by its key and epoch, and say when it is next due."""
         rows = [{"key": key, "epoch": epoch, "due": due} for key, epoch, due in parked]
-        await self._database.run("park", (_json(rows).decode(), [key for key, _, _ in parked]))
+        await self._database.run("park", (_json(rows).decode(), writer, [key for key, _, _ in parked]))
 
     async def claim(self, claims: list[Claim]) -> list[str | None]:
         """The process that holds each Attempt, or None if it is void and will never run."""

@@ -10,15 +10,15 @@ select * from runtime.claim(%s::json)
 -- name: park
 update runtime.sessions s set writer = null, epoch = s.epoch + 1, due_at = p.due, wake_at = p.due, strikes = 0
 from json_to_recordset(%s::json) as p (key bigint, epoch bigint, due bigint)
-where s.key = p.key and s.epoch = p.epoch and s.key = any (%s::bigint[])
+where s.key = p.key and s.epoch = p.epoch and s.writer = %s and s.key = any (%s::bigint[])
 
 -- name: save_checkpoint
 with previous as (select digest from runtime.checkpoints where session = %(session)s)
 insert into runtime.checkpoints as old (session, head, body, digest)
 select key, %(head)s, %(body)b, %(digest)s from runtime.sessions where key = %(session)s and not erased for key share
 on conflict (session) do update set head = excluded.head, body = excluded.body, digest = excluded.digest
-where old.head < excluded.head
-returning (select digest from previous)
+where old.head <= excluded.head
+returning (select digest from previous where digest is distinct from %(digest)s)
 
 -- name: post_mail
 insert into runtime.mail (id, session, root, cancels, retry_at, body)
