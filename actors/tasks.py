@@ -124,13 +124,15 @@ def perform_slices(config: bytes, jobs: bytes) -> bytes:
 
 
 _perform = ray.remote(max_retries=0, num_cpus=0)(lambda *arguments: perform(*arguments))
+# A process keeps a GPU's memory, and its choice of GPU, until it exits. Ray sees to that only if told here.
+_perform_once = ray.remote(max_retries=0, num_cpus=0, max_calls=1)(lambda *arguments: perform(*arguments))
 _perform_slices = ray.remote(max_retries=0, num_cpus=0)(lambda *arguments: perform_slices(*arguments))
 
 
 @cache
 def _task(needs: Needs) -> Any:
     """Its name leaves the Session out: Ray keeps about 40 KB for ever for each distinct task name."""
-    function: Any = _perform_slices if needs is STEP else _perform
+    function: Any = _perform_slices if needs is STEP else _perform_once if needs.num_gpus else _perform
     return function.options(name=needs.name, num_cpus=needs.num_cpus, num_gpus=needs.num_gpus, memory=needs.memory)
 
 

@@ -24,6 +24,7 @@ _UNKNOWN_MODEL = re.compile(
 )
 _NO_TOOLS = re.compile(r"not support tool|support tool use|enable-auto-tool-choice|--jinja", re.I)
 _NO_IMAGES = re.compile(r"image.{0,40}(support|expected)|support.{0,20}(image|vision)|not a multimodal", re.I)
+_NUMBER = re.compile(r"[0-9]+(\.[0-9]+)?")
 _IDENTIFIER = re.compile(r"[a-z_]{1,40}(\[\d{1,5}\]|\.[a-z_]{1,20}){0,6}")
 
 
@@ -97,7 +98,9 @@ class Refusal:
 def _retry_after_seconds(headers: Mapping[str, str]) -> float:
     value = headers.get("Retry-After", "").strip()
     seconds = 0.0
-    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", value):
+    if _NUMBER.fullmatch(milliseconds := headers.get("Retry-After-Ms", "").strip()):
+        seconds = float(milliseconds) / 1000
+    elif _NUMBER.fullmatch(value):
         seconds = float(value)
     elif (date := parsedate_tz(value)) and date[0] <= 9999:
         seconds = mktime_tz(date) - time.time()

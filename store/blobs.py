@@ -209,11 +209,11 @@ class _S3Blobs(Blobs):
                 "connect_timeout": _S3_CONNECT_SECONDS,
                 "read_timeout": _S3_SILENCE_SECONDS,
                 "max_pool_connections": 64,
-                # s3fs retries as well, and the two counts would multiply.
-                "retries": {"total_max_attempts": 1},
+                "retries": {"mode": "standard", "total_max_attempts": _S3_TRIES},
             },
         )
-        self._files.retries = _S3_TRIES
+        # The two counts would multiply, and s3fs's own retries pass over the 500s that S3 gives now and then.
+        self._files.retries = 1
 
     async def close(self) -> None:
         if self._files._s3 is not None:

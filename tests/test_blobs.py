@@ -6,6 +6,8 @@ import os
 import secrets
 
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestServer as Service
 
 from agentruntime.errors import SetupError, Unavailable
 from agentruntime.store.blobs import PIECE_BYTES, BlobError, open_blobs
@@ -131,3 +133,18 @@ async def test_an_outage_is_unavailable_and_passes(opened, s3, s3_url):
         s3.start()
     assert [type(error) for error in errors] == [Unavailable] * 4
     assert await blobs.get("a", sha256) == b"content"
+
+
+async def test_a_passing_error_of_the_service_is_retried(opened, s3_url, monkeypatch):
+    statuses = [200, 500]
+
+    async def answer(request):
+        await request.read()
+        return web.Response(status=statuses.pop())
+
+    application = web.Application()
+    application.router.add_put("/{key:.*}", answer)
+    async with Service(application) as service:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", str(service.make_url("")))
+        await opened(s3_url).put("a", b"content")
+    assert not statuses

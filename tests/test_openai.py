@@ -414,6 +414,11 @@ async def test_retry_after_is_read_as_seconds_or_a_date(connect):
     assert waits == [7, pytest.approx(1000, abs=200), 0, 0, 3600]
 
 
+async def test_a_wait_in_milliseconds_is_preferred(connect):
+    ask = connect(Status(429, headers={"retry-after-ms": "1500", "Retry-After": "2"}))
+    assert (await failure(ask)).retry_after_seconds == 1.5
+
+
 def calling(call_id="a", name="add", arguments="{}"):
     return {"role": "assistant", "tool_calls": [{"id": call_id, "function": {"name": name, "arguments": arguments}}]}
 

@@ -544,6 +544,7 @@ async def _odd_input(ctx, lock: asyncio.Lock): ...
         (lambda: workflow(_two_inputs), "one pydantic model"),
         (lambda: workflow(_odd_input), "not a type that JSON can carry"),
         (lambda: workflow(_entry, finality_gate="quorum"), "does not support: finality:quorum"),
+        (lambda: workflow(_entry, uses=[tool(_entry, name="eager", max_attempts=2)]), "nothing makes another attempt"),
         (lambda: workflow(_entry, uses=[print]), "not a tool"),
         (lambda: workflow(_entry, uses=[note, tool(_entry, name="note")]), "two tools named note"),
         (lambda: workflow(_entry).view(_entry), "can only read"),

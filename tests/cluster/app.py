@@ -1,5 +1,7 @@
 """An Input is `TOOL KEY`. Each tool says where it ran, and all but `echo` wait for the test's word."""
 
+import os
+
 import ray
 
 from agentruntime import Agent, App, FunctionModel, ToolRequest, tool
@@ -43,7 +45,7 @@ def refund(key: str) -> str:
 @tool(read_only=True, num_gpus=1, num_cpus=1)
 def render(key: str) -> str:
     """Needs a node with a GPU."""
-    return f"{here()} {ray.get_gpu_ids()}"
+    return f"{os.getpid()} {ray.get_gpu_ids()}"
 
 
 async def model(messages):

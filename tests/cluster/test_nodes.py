@@ -69,7 +69,8 @@ def test_a_node_that_joins_gets_actors_and_a_gpu_node_only_its_tools(faults, api
     rendering = desk.send("render picture")
     gpu_node = faults.cluster.node("--num-cpus=1 --num-gpus=1").start()
     second = faults.nodes[1].start()
-    assert re.fullmatch(r"\w+ \['?0'?\]", desk.reply(*rendering))
+    assert re.fullmatch(r"\w+ \['?0'?\]", first := desk.reply(*rendering))
+    assert desk.reply(*desk.send("render another")) != first, "the process that held the GPU was used again"
 
     def places():
         sent = {key: desk.send(f"pay {key}") for key in (unique_name() for _ in range(8))}
