@@ -140,7 +140,7 @@ class Faults:
         self._random.choice(self.nodes).kill()
 
     def kill_head(self):
-        """The nodes and API processes must notice by themselves, and end. Only then can a head start on this machine."""
+        """The nodes and API processes must notice, and end by themselves. Then a head can start on this machine."""
         self.cluster.head.kill()
         until(lambda: not any(machine.running for machine in (*self.nodes, *self.apis)), 120)
 

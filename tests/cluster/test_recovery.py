@@ -186,3 +186,10 @@ def test_a_backup_taken_while_serving_is_restored_elsewhere(
         assert again.reply(*waiting) == "refunded"
         [unknown] = until(lambda: again.call("/operations?stage=unknown")["operations"], WAIT_SECONDS)
         assert (unknown["name"], effects.count(payment)) == ("pay", 1)
+    effects.release(payment)
+
+
+def test_a_running_serve_ends_when_a_newer_release_migrates_the_store(server, database_url):
+    query(database_url, "update runtime.store set version = version + 1")
+    assert server.process.wait(WAIT_SECONDS) == 1
+    assert "The database now has format" in server.log
