@@ -26,7 +26,8 @@ class Sweep:
     def __init__(self, pool: Pool, store: Store, lease_seconds: float) -> None:
         self._pool, self._store, self._lease_seconds = pool, store, lease_seconds
         self._waking: set[int] = set()
-        self._reachable_since = self._tended_at = time.monotonic()
+        self._tended_at = time.monotonic()
+        self._reachable_since = self._tended_at - lease_seconds / 2
         self._store_time: datetime | None = None
         self._pools: set[int] = set()
         self._code_changed = True
@@ -62,7 +63,7 @@ class Sweep:
         self._tended_at, known = now, pool.known()
         # After an outage or a pause of the machine, every lease looks lapsed until its holder has had time to renew.
         # The bound is for a pause that begins while this statement is on its way.
-        settled = now - self._reachable_since > self._lease_seconds / 2
+        settled = now - self._reachable_since > self._lease_seconds
         bound = self._store_time + timedelta(seconds=GAP_SECONDS) if settled and self._store_time else None
         self._store_time = await store.leases.reap(bound)
         workers = await store.leases.workers()

@@ -16,6 +16,7 @@ import msgspec
 import psutil
 import ray
 import uvloop
+from ray._raylet import setproctitle  # type: ignore[attr-defined]
 
 from agentruntime.actors import tracing
 from agentruntime.actors.claims import Claims
@@ -23,6 +24,7 @@ from agentruntime.actors.config import ActorConfig
 from agentruntime.actors.versions import load_program
 from agentruntime.executors.place import Place
 from agentruntime.executors.workbench import Needs
+from agentruntime.kernel import ids
 from agentruntime.kernel.definitions import Definition
 from agentruntime.kernel.jobs import Job
 from agentruntime.kernel.records import Outcome, encode
@@ -108,6 +110,7 @@ def _process(config: bytes) -> _Process:
 def perform(task: bytes) -> bytes:
     """Everything comes as one string of bytes, which Ray passes far more cheaply than objects."""
     config, needs, job = _decode_task(task)
+    setproctitle(f"ray::{needs.name} {ids.encode('sess', job.session)}")  # The dashboard lists it under its node.
     process = _process(config)
     return encode(process.loop.run_until_complete(process.perform(job, needs)))
 

@@ -48,6 +48,8 @@ def join_ray(address: str) -> str | None:
     """Connect this process to a cluster, and return its dashboard's URL."""
     import ray  # Here, since Ray reads its settings from the environment when it is imported.
 
+    # The dashboard would show this process's command line, whose URLs may hold passwords.
+    ray._private.utils.get_entrypoint_name = lambda: "agentruntime serve"
     try:
         if address != "auto":  # Ray itself would try for minutes.
             host, _, port = address.rpartition(":")

@@ -73,6 +73,10 @@ class Outage(Unavailable):
     def __init__(self) -> None:
         super().__init__("the database is not reachable", retry_after=1)
 
+    def __reduce__(self) -> tuple[type["Outage"], tuple[()]]:
+        """So that Ray can carry it out of an actor."""
+        return Outage, ()
+
 
 def _is_outage(error: Exception) -> bool:
     # Class 54 is a limit, which the same statement would hit again.

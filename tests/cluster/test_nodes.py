@@ -101,11 +101,12 @@ def test_each_metric_that_the_dashboard_and_the_alerts_use_is_exported(faults, d
     until(complete, 60)
 
 
-def test_a_deploy_lets_running_tools_finish_and_hands_their_sessions_over(serve, api, desk, effects):
+def test_a_deploy_lets_running_tools_finish_and_hands_their_sessions_over(faults, serve, api, desk, effects):
     successor = serve()
     paying, refunding = desk.send(f"pay {(paid := unique_name())}"), desk.send(f"refund {(refunded := unique_name())}")
     desk.approve(refunding[0])
     effects.wait_for(paid), effects.wait_for(refunded)
+    assert faults.cluster.processes(f"ray::refund {refunding[0]}")
     other = Desk(successor.wait().url)
     queued = other.send("echo forwarded", paying[0])
 

@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
+import httpx
 import psycopg
 import pytest
 from s3fs import S3FileSystem
@@ -91,6 +92,12 @@ def test_turns_run_through_a_transaction_mode_pooler(server, desk):
     assert any(str(flag).endswith("/pooled") for flag in server.flags)
     sent = {key: desk.send(f"echo {key}") for key in map(str, range(30))}
     assert all(desk.reply(*turn) == key for key, turn in sent.items())
+
+
+def test_rays_dashboard_does_not_show_the_database_url(server, ray_cluster):
+    headers = {"Authorization": f"Bearer {ray_cluster.token_file.read_text()}"}
+    jobs = httpx.get(f"{ray_cluster.dashboard_url}/api/jobs/", headers=headers, trust_env=False, timeout=90).text
+    assert "agentruntime serve" in jobs and "postgresql://" not in jobs
 
 
 def test_postgres_restarts_mid_turn_mid_recovery_and_just_after_an_approval(server, desk, postgres, effects):
