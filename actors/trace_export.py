@@ -22,7 +22,7 @@ from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
 from agentruntime.actors.config import ActorConfig
 from agentruntime.actors.trace_spans import Span, TurnSpans
-from agentruntime.errors import NotFound, RequestError
+from agentruntime.errors import RequestError
 from agentruntime.executors.models import OnText
 from agentruntime.executors.place import Place, Places, report
 from agentruntime.executors.program import Program
@@ -69,20 +69,11 @@ class _Trace:
         return trace.SpanContext(self._id, _digest(8, session, number), False, trace.TraceFlags(int(self.sampled)))
 
 
-async def _record(store: Store, session: int, number: int, kind: type[Result]) -> Result:
-    commit = await store.sessions.commit_of(session, number)
-    if commit is None:
-        raise NotFound("the Session has been erased")
-    found = commit.records[number - commit.after - 1]
-    assert isinstance(found, kind)
-    return found
-
-
 async def _root_turn(store: Store, session: int, operation: int) -> tuple[int, int]:
     """The root Session, and the Turn of it that led to this Operation."""
-    while parent := (await _record(store, session, 1, r.Created)).parent:
+    while parent := (await store.sessions.record(session, 1, r.Created))[0].parent:
         session, operation = parent.lineage[-1], parent.operation
-    return session, (await _record(store, session, operation, r.Proposed)).turn
+    return session, (await store.sessions.record(session, operation, r.Proposed))[0].turn
 
 
 _Ended = tuple[int, r.Parent | None, Revision, r.TurnSummary]

@@ -120,9 +120,7 @@ async def _answer(call: Call, session: int, entries: list[core.ResumeEntry]) -> 
             raise InvalidInput('the payload that resolves an approval is {"approved": true} or {"approved": false}')
         if (await approvals.find(call, subject))[0].root != session:
             raise NotFound("the thread has no such interrupt")
-        decisions[subject] = contract.DecideApproval(
-            "approved" if approved else "denied"
-        )
+        decisions[subject] = contract.DecideApproval("approved" if approved else "denied")
     await reading.record(call.store, session, turn, r.InputAdmitted)
     # What has expired or been decided elsewhere meanwhile stands, and the run shows what came of it.
     for approval_id, decision in decisions.items():

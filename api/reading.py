@@ -4,7 +4,6 @@ from collections.abc import Collection
 from contextlib import aclosing
 from typing import TypeVar
 
-from agentruntime.errors import NotFound
 from agentruntime.kernel import records as r
 from agentruntime.kernel.commands import Done
 from agentruntime.kernel.definitions import Definition
@@ -19,11 +18,7 @@ Kind = TypeVar("Kind")
 
 async def record(store: Store, session: int, number: int, kind: type[Kind]) -> tuple[Kind, int]:
     """A record that should be of this kind, and its time."""
-    commit = await store.sessions.commit_of(session, number)
-    found = commit.records[number - commit.after - 1] if commit else None
-    if commit is None or not isinstance(found, kind):
-        raise NotFound("this Session has nothing with that ID")
-    return found, commit.at
+    return await store.sessions.record(session, number, kind)
 
 
 async def definition(store: Store, row: SessionRow) -> Definition:

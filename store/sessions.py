@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import AsyncGenerator
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import msgspec
 
@@ -22,6 +22,7 @@ PAGE_BYTES = 256 * 1024
 CHECKPOINT_FORMAT = b"\x01"
 """Change this with the shape of `Session`. A checkpoint of another format is ignored, and the log folded instead."""
 
+Kind = TypeVar("Kind")
 log = logging.getLogger(__name__)
 
 
@@ -109,6 +110,14 @@ class Sessions:
         """The commit that holds a record, if it was made at or after `since`."""
         bodies = await self.bodies(key, number - 1, 1, 0, since) if number else []
         return next((commit for commit in map(decode_commit, bodies) if commit.after < number), None)
+
+    async def record(self, key: int, number: int, kind: type[Kind]) -> tuple[Kind, int]:
+        """A record that should be of this kind, and its time."""
+        commit = await self.commit_of(key, number)
+        found = commit.records[number - commit.after - 1] if commit else None
+        if commit is None or not isinstance(found, kind):
+            raise NotFound("this Session has nothing with that ID")
+        return found, commit.at
 
     async def end_of(self, key: int, number: int) -> int:
         """The head of the commit that holds a record, or `END` if there is none."""

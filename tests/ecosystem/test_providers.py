@@ -1,5 +1,6 @@
 """The providers' own SDKs, through Pydantic AI, against a local server that speaks their wire formats."""
 
+import asyncio
 import json
 import sys
 
@@ -18,7 +19,7 @@ from agentruntime.messages import Attachment
 from agentruntime.testing import LocalRuntime
 from tests.ecosystem.manual import run_example
 from tests.ecosystem.provider_server import SIGNATURE, Failure, Reply
-from tests.support.model_server import CallTool, Cut, Status
+from tests.support.model_server import CallTool, Cut, Gate, Status
 from tests.support.services import free_port
 
 NAMES = ["anthropic:claude-sonnet-5-5", "google:gemini-3.8-flash", "bedrock:us.anthropic.claude-sonnet-5-5"]
@@ -133,6 +134,18 @@ def test_another_provider_works_by_its_name(model_server):
     script = model_server.script(CallTool(ADDING.call[0], {"a": 1, "b": 2}), lambda request: request.results[0])
     with runtime_for(HostedModel(f"ollama:{script.key}", base_url=model_server.url)) as runtime:
         assert runtime.ask("sums", "1+2?").text == "3"
+
+
+async def test_cancelling_a_call_closes_its_connection(model_server):
+    script, speaking = model_server.script(["Start", Gate()]), asyncio.Event()
+    adapter = await provider_for(HostedModel(f"ollama:{script.key}", base_url=model_server.url))
+    request = ModelRequest("Be brief.", [Message("user", "Hi")])
+    call = asyncio.create_task(adapter.complete(request, lambda _: speaking.set()))
+    await speaking.wait()
+    call.cancel()
+    await asyncio.to_thread(script.requests[0].wait_closed)
+    await adapter.close()
+    assert call.cancelled()
 
 
 def test_mistakes_are_refused_at_the_start(monkeypatch):
