@@ -43,7 +43,8 @@ class _Server(uvicorn.Server):
 
 
 def run(settings: Settings, services: Services, listener: socket.socket, on_ready: Callable[[], None]) -> None:
-    uvloop.run(_run(settings, services, listener, on_ready))
+    if alarm := uvloop.run(_run(settings, services, listener, on_ready)):
+        raise SetupError(alarm)
 
 
 async def _backend(settings: Settings, services: Services) -> Backend:
@@ -78,7 +79,8 @@ async def _backend(settings: Settings, services: Services) -> Backend:
     return Backend(api, program, store, Pool(actors, store, hub), hub)
 
 
-async def _run(settings: Settings, services: Services, listener: socket.socket, on_ready: Callable[[], None]) -> None:
+async def _run(settings: Settings, services: Services, listener: socket.socket, on_ready: Callable[[], None]) -> str:
+    """Gives the reason if it had to stop without being told to."""
     backend = await _backend(settings, services)
     pool, store = backend.pool, backend.store
     sweep = Sweep(pool, store, settings.lease_seconds)
@@ -120,8 +122,7 @@ async def _run(settings: Settings, services: Services, listener: socket.socket, 
         await _first_of(serving, asyncio.create_task(asyncio.sleep(2)))
         for task in background:
             task.cancel()
-        if alarm.done():
-            raise SetupError(alarm.result())
+        return alarm.result() if alarm.done() else ""
     finally:
         await store.close()
 

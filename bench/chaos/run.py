@@ -7,6 +7,7 @@ from collections import Counter
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from agentruntime.cluster.children import wait_for
 from bench.chaos import audit
 from bench.chaos.faults import Faults
 from bench.chaos.load import Caller, Load
@@ -46,6 +47,15 @@ def heal(faults):
     until(lambda: faults.start_machines() or time.sleep(0.2) or all(api.ready for api in faults.apis), HEAL_SECONDS)
 
 
+def _wait_for_turns(faults, load, enough, seconds):
+    def arrived():
+        time.sleep(0.1)
+        faults.start_machines()
+        return len(load.acknowledged) >= enough
+
+    return wait_for(arrived, seconds)
+
+
 def _break(faults, load, kinds, turns, pause_seconds, most_seconds, say):
     began, pending = time.monotonic(), list(kinds)
     while pending and time.monotonic() - began < most_seconds:
@@ -54,13 +64,8 @@ def _break(faults, load, kinds, turns, pause_seconds, most_seconds, say):
         kind = pending.pop(0)
         if not faults.strike(kind):
             pending.insert(min(len(pending), 3), kind)
-        time.sleep(pause_seconds)
-        until(
-            lambda enough=before + TURNS_BETWEEN_FAULTS: (
-                faults.start_machines() or time.sleep(0.1) or len(load.acknowledged) >= enough
-            ),
-            HEAL_SECONDS,
-        )
+        _wait_for_turns(faults, load, before + turns / len(kinds), pause_seconds)
+        assert _wait_for_turns(faults, load, before + TURNS_BETWEEN_FAULTS, HEAL_SECONDS), f"no progress after {kind}"
         # Callers hold back when they are ahead, which spreads the Turns over all the faults.
         ahead = len(load.acknowledged) > turns * (1 - len(pending) / len(kinds)) * 1.1
         load.pause_seconds = 2 if ahead else 0

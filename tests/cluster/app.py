@@ -55,4 +55,5 @@ async def model(messages):
     return [ToolRequest(name, {"key": key})]
 
 
-app = App(agents=[Agent("clerk", model=FunctionModel(model), tools=[echo, bulk, pay, refund, render])])
+clerk = Agent("clerk", model=FunctionModel(model), tools=[echo, bulk, pay, refund, render])
+app = App(agents=[clerk, Agent("hosted", model="openai:echo")])

@@ -24,8 +24,8 @@ class Desk:
 
         return until(attempt, WAIT_SECONDS)[0]
 
-    def open(self):
-        return self.call("/sessions", {"agent": "clerk"})["id"]
+    def open(self, agent="clerk"):
+        return self.call("/sessions", {"agent": agent})["id"]
 
     def send(self, text, session=None):
         """The Session and the Turn."""

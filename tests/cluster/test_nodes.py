@@ -20,8 +20,9 @@ LEASE_SECONDS = 5
 
 
 @pytest.fixture(scope="module")
-def faults(tmp_path_factory, effects):
-    environment = effects.environment | {"RAY_metrics_report_interval_ms": "1000"}
+def faults(tmp_path_factory, effects, model_server):
+    provider = {"OPENAI_BASE_URL": model_server.url, "OPENAI_API_KEY": "dummy"}
+    environment = effects.environment | provider | {"RAY_metrics_report_interval_ms": "1000"}
     with stage(tmp_path_factory.mktemp("cluster"), 2, 1, LEASE_SECONDS, 1, environment) as faults:
         faults.cluster.start_head()
         faults.nodes[0].start()
@@ -84,9 +85,10 @@ def test_a_node_that_joins_gets_actors_and_a_gpu_node_only_its_tools(faults, api
     stop(gpu_node)
 
 
-def test_each_metric_that_the_dashboard_and_the_alerts_use_is_exported(faults, desk, effects):
+def test_each_metric_that_the_dashboard_and_the_alerts_use_is_exported(faults, desk):
+    send(faults.nodes[0].processes("ray::SessionActor"), "kill")
     session, _ = desk.send(f"refund {(key := unique_name())}")
-    send(faults.nodes[1].processes("ray::SessionActor"), "kill")
+    assert desk.ask(key, desk.open("hosted")) == f"echo: {key}"
     panels = json.loads((DEPLOY / "grafana.json").read_text())
     used = set(re.findall(r"ray_agentruntime_\w+", f"{panels} {yaml.safe_load((DEPLOY / 'alerts.yaml').read_text())}"))
     seen, waiting = set(), re.compile(r'^ray_agentruntime_needs{.*need="approval".*} 1', re.MULTILINE)
