@@ -106,7 +106,8 @@ class Outbox(asyncio.Protocol, Generic[Sent]):
             if len(unread) < SECRET_BYTES:
                 return
             if not hmac.compare_digest(unread[:SECRET_BYTES], self._secret):
-                return self.close()
+                self.close()
+                return
             self._secret = b""
             del unread[:SECRET_BYTES]
         while not self.lost and len(unread) >= (end := 4 + int.from_bytes(unread[:4])):

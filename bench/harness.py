@@ -18,7 +18,7 @@ QUESTION, ANSWER = "q" * 200, "a" * 400
 
 
 def serve(app="app.py", *flags, env=None):
-    """`with serve(...) as server:` runs `agentruntime serve` on an app in this folder, with its own Postgres and Ray."""
+    """`with serve(...) as server:` serves an app in this folder, with its own Postgres and Ray."""
     return Server(Path(__file__).parent / app, *flags, env=env, quiet=True)
 
 
