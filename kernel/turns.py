@@ -5,7 +5,7 @@ from hashlib import sha256
 import msgspec
 
 from agentruntime.contract import Failure, TurnState
-from agentruntime.kernel import ids, operations, streams
+from agentruntime.kernel import ids, operations, streams, views
 from agentruntime.kernel import records as r
 from agentruntime.kernel.agent_loop import AgentLoop
 from agentruntime.kernel.commands import ChildWaits, Report
@@ -26,6 +26,7 @@ from agentruntime.kernel.runtime import (
 from agentruntime.kernel.state import Operation, Turn
 from agentruntime.kernel.transition import NEVER, Transition
 from agentruntime.kernel.workflow import WorkflowRuntime
+from agentruntime.messages import Attachment
 from agentruntime.text import clip
 
 MAX_OPEN_OPERATIONS = 1024
@@ -228,6 +229,8 @@ def _tell_parent(step: Transition, parent: r.Parent) -> None:
         return
     if ending.state == "succeeded":
         outcome = r.Outcome("succeeded", clip(session.answer, MAX_CHILD_ANSWER_BYTES))
+        if ending.output_bytes > MAX_CHILD_ANSWER_BYTES and (whole := views.turn(session.key, ending).output):
+            outcome.clipped, outcome.attachments = True, (Attachment(whole),)
     else:
         why = ending.failure.message if ending.failure else "it was cancelled"
         text = f"The sub-agent did not finish: {why}. Whatever it had done by then stands."

@@ -418,6 +418,19 @@ def test_a_long_result_reaches_the_code_whole(start):
     assert start(reader).ask(reader, "go").text == "5000000 end"
 
 
+def test_a_childs_long_answer_reaches_the_code_whole():
+    @workflow
+    async def counter(ctx: Context, count: int) -> list[int]:
+        return list(range(count))
+
+    @workflow
+    async def asker(ctx: Context) -> int:
+        return len(await ctx.ask(counter, 200_000))
+
+    with LocalRuntime(App(workflows=[asker])) as runtime:
+        assert runtime.ask(asker, "go").text == "200000"
+
+
 def test_a_settled_value_is_read_as_the_tools_result(start):
     @tool
     def place() -> Order:

@@ -68,3 +68,9 @@ def test_code_that_diverged_stalls_the_turn_until_there_is_new_code():
     assert desk.report(Outcome("failed_definite", "step 1 differs", hint="stalled")) == "failed_definite turn.stalled"
     assert desk.do(c.Wake()) == ""
     assert desk.do(c.Wake(new_code=True)) == "released attempt -> run(SliceWork)"
+
+
+def test_each_runtime_refuses_what_only_the_other_offers():
+    desk = started()
+    assert desk.do(c.Steer(desk.session.turn.number, ("left",), "")) == "refused(conflict)"
+    assert Desk().do(c.Signal("go", "null")) == "refused(conflict)"
