@@ -69,7 +69,10 @@ class Timekeeper:
     async def _start(self, schedule: Schedule, key: int, tick_at: int) -> None:
         catalog, name = self._store.catalog, schedule.target.name
         revision = await catalog.latest(declared_key(schedule.tenant, name))
-        revision = revision or await catalog.declare(schedule.tenant, self._program.definitions[name])
+        if revision is None:
+            # A new tenant needs every definition, since the run may start sub-agents.
+            definitions = self._program.definitions.items()
+            revision = {each: await catalog.declare(schedule.tenant, spec) for each, spec in definitions}[name]
         create, admit, close = start_commands(self._program, schedule, revision.key, moment(tick_at))
         receipt = Receipt(str(UUID(bytes=blake2b(b"schedule %d" % key, digest_size=16).digest())), 0, "admit_input")
         for submission in (Submission(key, create), Submission(key, admit, receipt=receipt), Submission(key, close)):
