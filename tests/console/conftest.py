@@ -11,11 +11,16 @@ PATIENCE_MS = 60_000
 expect.set_options(timeout=PATIENCE_MS)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup():
+    """Before any server is started for nothing."""
+    if not find_chromium():
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(MISSING)
+
+
 # Playwright keeps an event loop running in this thread, so it must be gone before any async test begins.
 @pytest.fixture(scope="package")
 def browser():
-    if not find_chromium():
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(MISSING)
     with chromium() as browser:
         yield browser
 
