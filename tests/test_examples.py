@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import re
 import sqlite3
 import subprocess
 import sys
@@ -81,7 +82,8 @@ def test_a_dossier_quotes_the_manual_and_outlives_a_researcher_that_overspends(e
     app = example("research_dossier").app
     with LocalRuntime(app, forgetful=True) as runtime:
         first = runtime.ask("dossier", QUESTIONS)
-        assert "With daylight saving" in first.text and "Source: `workflows.md`" in first.text
+        passage, source = re.search(r"\n\n(.+)\n\nSource: `(.+)`", first.text.partition("schedule?")[2], re.S).groups()
+        assert "daylight" in passage.lower() and passage[:40] in (EXAMPLES.parent / "docs" / source).read_text()
         assert first.text.endswith("## xyzzy plugh\n\nNo document mentions that.")
         runtime.restart()
         assert runtime.ask(first, "What is a slice?").text.startswith("# Dossier 2")
