@@ -40,7 +40,7 @@ def check(program: Program, definition: Definition, call: Call) -> None:
         call.problem = f"There is no tool named {call.name}. The tools are: {known}."
         return
     signature, spec = program.signature(tool), definition.tools[call.name]
-    if spec.schema_version and (problem := schema_problem(spec.schema_json, call.arguments)):
+    if spec.schema_version and (problem := schema_problem(spec.schema_json, call.arguments_json)):
         call.problem = f"The arguments are not valid, so the call did not run. {problem}"
         return
     try:

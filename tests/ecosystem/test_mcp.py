@@ -146,7 +146,7 @@ def test_mistakes_are_refused_at_the_start(url, monkeypatch):
 
 def test_a_reference_in_a_schema_is_never_followed(tmp_path):
     (tmp_path / "schema.json").write_text('{"type": "string"}')
-    assert schema_problem(json.dumps({"$ref": (tmp_path / "schema.json").as_uri()}), {}) == ""
+    assert schema_problem(json.dumps({"$ref": (tmp_path / "schema.json").as_uri()}), "{}") == ""
 
 
 def test_the_documented_example(monkeypatch):
