@@ -1,9 +1,10 @@
 """Who is calling."""
 
+from time import monotonic
 from typing import NamedTuple
 
 from agentruntime.api.backend import LOCAL_TENANT, Backend
-from agentruntime.errors import Unauthorized
+from agentruntime.errors import Unauthorized, Unavailable
 from agentruntime.store.database import now_ms
 from agentruntime.store.tokens import digest
 
@@ -35,12 +36,20 @@ class Authenticator:
             digest(config.developer_token.encode()): Caller(LOCAL_TENANT, "developer", own=True),
             digest(config.admin_token.encode()): Caller(LOCAL_TENANT, ADMIN, frozenset({ADMIN}), own=True),
         }
+        self._most_requests, self._second_ends = config.max_requests_per_second, 0.0
+        self._requests: dict[bytes, int] = {}
+        """How many each token has made in this second."""
 
     async def caller(self, authorization: bytes) -> Caller:
         scheme, _, secret = authorization.strip().partition(b" ")
         if scheme.lower() != b"bearer" or not secret:
             raise Unauthorized("send a token, as the header Authorization: Bearer TOKEN")
         found = digest(secret.strip())
+        if (now := monotonic()) >= self._second_ends:
+            self._requests, self._second_ends = {}, now + 1
+        self._requests[found] = count = self._requests.get(found, 0) + 1
+        if count > self._most_requests:
+            raise Unavailable(f"this token has made over {self._most_requests} requests in a second", retry_after=1)
         if caller := self._own.get(found):
             return caller
         token = await self._tokens.find(found)

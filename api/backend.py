@@ -19,6 +19,7 @@ class ApiConfig:
     cors_origins: tuple[str, ...] = ()
     dashboard_url: str | None = None
     event_retention_days: float | None = None
+    max_requests_per_second: int
 
 
 @dataclass

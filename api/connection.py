@@ -1,12 +1,28 @@
-"""uvicorn's HTTP protocol, sending a response's head and body in one write.
+"""uvicorn's HTTP protocol, with the bounds on a request that it lacks, and one write for a response's head and body.
 
-Otherwise each response costs two system calls and two packets, and wakes its reader twice.
+Two writes would cost two system calls and two packets, and wake the reader twice.
 """
 
 import asyncio
 from typing import Any, cast
 
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+import httptools
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
+
+from agentruntime.api.routing import REQUEST_ID, encode_json, new_request_id, refusal
+from agentruntime.errors import InvalidInput
+
+MAX_HEAD_BYTES = 64 * 1024
+MAX_SENT_BYTES = 128 * 1024 * 1024
+"""The rest of a refused body is read and dropped up to here, since most clients only look for an answer after it."""
+PACE_SECONDS = 30.0
+PACE_BYTES = 16 * 1024
+"""An unfinished request must grow by this much in each `PACE_SECONDS`."""
+
+_MALFORMED = (
+    "the request is not valid HTTP ({}): check for a line break in a token or another header, and percent-encode"
+    " any space or accent in the URL"
+)
 
 
 class _Gathering:
@@ -38,6 +54,73 @@ class _Gathering:
 
 
 class Connection(HttpToolsProtocol):
+    """Its pace is looked at on a timer of the connection's own, so that a request sets no timer."""
+
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self.transport = cast(asyncio.Transport, _Gathering(transport))
+        self._head_bytes = self._request_bytes = 0
+        self._last_look: tuple[object, int] | None = None
+        self._pace_timer = self.loop.call_later(PACE_SECONDS, self._check_pace)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._pace_timer.cancel()
+        super().connection_lost(exc)
+
+    def data_received(self, data: bytes) -> None:
+        self._unset_keepalive_if_required()
+        room, scope = MAX_HEAD_BYTES - self._head_bytes, self.scope
+        piece = data[:room]
+        try:
+            self.parser.feed_data(piece)
+        except httptools.HttpParserUpgrade as upgrade:
+            return self._decline_upgrade(data[upgrade.args[0] :])
+        except httptools.HttpParserError as error:
+            return self._refuse(_MALFORMED.format(error))
+        self._request_bytes = len(piece) + (self._request_bytes if self.scope is scope else 0)
+        cycle = self.cycle
+        self._head_bytes = 0 if cycle and cycle.scope is self.scope else self._head_bytes + len(piece)
+        if self._head_bytes == MAX_HEAD_BYTES:
+            self._refuse(f"the URL and headers are over the limit of {MAX_HEAD_BYTES >> 10} KiB")
+        elif self._request_bytes > MAX_SENT_BYTES:
+            self._refuse(f"the request is over {MAX_SENT_BYTES >> 20} MiB")
+        elif len(data) > room:
+            self.data_received(data[room:])
+
+    def _should_upgrade(self) -> bool:
+        """So that uvicorn leaves the request to `_decline_upgrade`."""
+        return True
+
+    def _decline_upgrade(self, rest: bytes) -> None:
+        """Java's client and `curl --http2` offer HTTP/2, and the parser then skips the body. Read it again without."""
+        method = self.scope["method"].encode()
+        if method == b"CONNECT":
+            return self._refuse("this is not a proxy")
+        headers = b"".join(b"%s: %s\r\n" % header for header in self.headers if header[0] != b"upgrade")
+        self.parser, self._head_bytes = httptools.HttpRequestParser(self), 0
+        self.data_received(b"%s %s HTTP/1.1\r\n%s\r\n%s" % (method, self.url, headers, rest))
+
+    def _check_pace(self) -> None:
+        cycle, last, self._last_look = self.cycle, self._last_look, None
+        self._pace_timer = self.loop.call_later(PACE_SECONDS, self._check_pace)
+        answering = cycle and not cycle.response_complete and not cycle.more_body
+        if answering or self.timeout_keep_alive_task or self.flow.read_paused:
+            return
+        self._last_look = (self.scope, self._request_bytes)
+        if last and last[0] is self.scope and self._request_bytes - last[1] < PACE_BYTES:
+            self._refuse(f"the request came too slowly: under {PACE_BYTES >> 10} KiB in {PACE_SECONDS:g} seconds")
+
+    def _refuse(self, message: str) -> None:
+        """Hang up, saying why unless that would come amid another answer."""
+        cycle = self.cycle
+        own = cycle and cycle.scope is self.scope
+        if self.scope and (not cycle or (not cycle.response_started if own else cycle.response_complete)):
+            given = dict(self.headers).get(b"x-request-id", b"")
+            request_id = given if REQUEST_ID.fullmatch(given) else new_request_id()
+            status, envelope, _ = refusal(InvalidInput(message), request_id)
+            body = encode_json(envelope)
+            head = b"connection: close\r\ncontent-type: application/json\r\ncontent-length: %d\r\nx-request-id: %s\r\n"
+            self.transport.write(STATUS_LINE[status] + head % (len(body), request_id) + b"\r\n" + body)
+        if cycle:
+            cycle.disconnected = True
+        self.transport.close()

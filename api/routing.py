@@ -33,7 +33,7 @@ Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Any]])
 Limit = Annotated[int, msgspec.Meta(ge=1, le=1000)]
 Headers = Sequence[tuple[bytes, bytes]]
 
-_REQUEST_ID = re.compile(rb"req_[A-Za-z0-9]{16}")
+REQUEST_ID = re.compile(rb"req_[A-Za-z0-9]{16}")
 _PROXY_REQUEST_ID = re.compile(rb"[0-9A-Fa-f-]{32,36}")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _JSON = (b"content-type", b"application/json")
@@ -56,19 +56,22 @@ class Endpoint:
     handler: Callable[..., Awaitable[Any]]
     status: int
     answers: dict[int, Any]
-    """For the OpenAPI document: the type of the body for each status, or a media type."""
+    """For the OpenAPI document: the type of the body for each status, or its media types."""
     body: Any = None
+    reads: Any = None
+    """For the OpenAPI document: the type or media type of a body that the handler reads for itself."""
     query: dict[str, tuple[Any, Any]] = field(default_factory=dict)
     """Each parameter's type and default."""
 
 
 class Routes(list[Endpoint]):
     def add(
-        self, method: str, path: str, status: int = 200, answers: dict[int, Any] | None = None
+        self, method: str, path: str, status: int = 200, answers: dict[int, Any] | None = None, reads: Any = None
     ) -> Callable[[Handler], Handler]:
         def register(handler: Handler) -> Handler:
             hints = get_type_hints(handler, include_extras=True)
             endpoint = Endpoint(method, path, handler, status, answers or {status: hints["return"]}, hints.get("body"))
+            endpoint.reads = reads
             for name, parameter in inspect.signature(handler).parameters.items():
                 if name not in ("call", "body") and f"{{{name}}}" not in path:
                     endpoint.query[name] = (hints[name], parameter.default)
@@ -91,7 +94,11 @@ def _query(endpoint: Endpoint, query_string: bytes) -> dict[str, Any]:
     return values
 
 
-def _refusal(error: RequestError, request_id: bytes) -> Sent:
+def new_request_id() -> bytes:
+    return ids.encode("req", random.getrandbits(ids.KEY_BITS)).encode()
+
+
+def refusal(error: RequestError, request_id: bytes) -> Sent:
     failure = Failure(error.code, clip(_CONTROL.sub(" ", error.message), 1024), error.retryable)
     headers = [(b"retry-after", b"%d" % (error.retry_after or 1))] if error.retryable else []
     if error.status == 401:
@@ -105,17 +112,17 @@ async def respond(
     headers = dict(scope["headers"])
     given = request_id = headers.get(b"x-request-id")
     try:
-        if request_id is None or not _REQUEST_ID.fullmatch(request_id):
-            request_id = ids.encode("req", random.getrandbits(ids.KEY_BITS)).encode()
+        if request_id is None or not REQUEST_ID.fullmatch(request_id):
+            request_id = new_request_id()
             # Proxies add one of their own to a request that has none.
             if given is not None and not _PROXY_REQUEST_ID.fullmatch(given):
                 raise InvalidInput("an X-Request-ID is req_ followed by 16 letters or digits")
         status, body, extra = await answer(headers)
     except RequestError as error:
-        status, body, extra = _refusal(error, request_id or b"")
+        status, body, extra = refusal(error, request_id or b"")
     except Exception as error:
         report("a route", error, (request_id or b"").decode())
-        status, body, extra = _refusal(RequestError("the runtime failed: its log has the cause"), request_id or b"")
+        status, body, extra = refusal(RequestError("the runtime failed: its log has the cause"), request_id or b"")
     sent = [(b"x-request-id", request_id), *extra]
     if isinstance(body, AsyncGeneratorType):
         await send({"type": "http.response.start", "status": status, "headers": sent})

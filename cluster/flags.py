@@ -86,6 +86,7 @@ FLAGS = {
     "event_retention_days": Flag("how long events stay readable (default: always)", "0 or more", _number(float, 0)),
     "lease_seconds": Flag("how long a silent owner keeps its Sessions", "a number from 0.1", _number(float, 0.1)),
     "grace_seconds": Flag("how long work may go on after Ctrl-C or SIGTERM", "0 or more", _number(float, 0)),
+    "max_requests_per_second": _bound("the most requests that this process takes from one token in a second"),
     "max_running": _bound("the most model calls, tool calls and workflow steps that one runner has under way"),
     "max_running_for_tenant": _bound("the same, for one tenant"),
     "max_running_for_model": _bound("the same, for one model that sets no max_concurrency"),

@@ -23,6 +23,7 @@ class Settings:
     event_retention_days: float | None = None
     lease_seconds: float = 10
     grace_seconds: float = 30
+    max_requests_per_second: int = 50_000
     max_running: int = Bounds.running
     max_running_for_tenant: int = Bounds.running_for_tenant
     max_running_for_model: int = Bounds.running_for_model

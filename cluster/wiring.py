@@ -74,6 +74,7 @@ async def _backend(settings: Settings, services: Services) -> Backend:
         cors_origins=settings.cors_origin,
         dashboard_url=services.dashboard_url,
         event_retention_days=settings.event_retention_days,
+        max_requests_per_second=settings.max_requests_per_second,
     )
     hub = Hub(store.sessions, Bus(settings.redis_url, actors.namespace) if settings.redis_url else None)
     return Backend(api, program, store, Pool(actors, store, hub), hub)
