@@ -10,7 +10,7 @@ from agentruntime.errors import NotFound, SetupError
 routes = Routes()
 
 
-@routes.add("POST", "/v1/ag-ui/{agent}", answers={200: "text/event-stream"})
+@routes.add("POST", "/v1/ag-ui/{agent}", answers={200: "text/event-stream"}, reads=dict)
 async def run_agent(call: Call, agent: str) -> Sent:
     """Take AG-UI's `RunAgentInput`, and stream its events. A thread is a Session, and an Approval an interrupt."""
     try:

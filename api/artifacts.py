@@ -26,7 +26,7 @@ _INERT = (
 routes = Routes()
 
 
-@routes.add("POST", "/v1/artifacts", 201)
+@routes.add("POST", "/v1/artifacts", 201, reads="application/octet-stream")
 async def upload_artifact(call: Call) -> contract.ArtifactReference:
     """The body is the content, from 1 byte to 8 MiB, and `Content-Type` its media type."""
     media_type = bare_media_type(call.header("content-type") or "application/octet-stream")

@@ -148,7 +148,11 @@ async def _close(call: Call, session: int) -> None:
         await call.submit(session, c.Close(), call.keyed("close", session).receipt("close_session"))
 
 
-@routes.add("POST", "/v1/chat/completions", answers={200: "application/json"})
+# With these statuses an error may have OpenAI's form.
+_ANSWERS = {200: "application/json text/event-stream"} | dict.fromkeys((400, 404, 409, 502, 503, 504), dict)
+
+
+@routes.add("POST", "/v1/chat/completions", answers=_ANSWERS, reads=requests.ChatRequest)
 async def chat_completions(call: Call) -> Sent:
     """OpenAI's chat completions, with an Agent's name as the `model`."""
     content = await call.content()

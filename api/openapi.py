@@ -20,6 +20,7 @@ _PATH_TYPES: dict[str, Any] = {
     "operation_id": contract.OperationID,
     "revision": contract.Ordinal,
 }
+_SCHEMAS = {"application/octet-stream": {"type": "string", "format": "binary"}}
 _KEY = {"type": "string", "pattern": "^[!-~]{1,128}$"}
 
 
@@ -34,7 +35,7 @@ class Describer:
 
     def _content(self, kind: Any) -> dict[str, Any]:
         if isinstance(kind, str):
-            return {kind: {"schema": {"type": "string"}}}
+            return {each: {"schema": _SCHEMAS.get(each, {})} for each in kind.split()}
         return {"application/json": {"schema": self._schema(kind)}}
 
     def describe(self, endpoint: Endpoint) -> dict[str, Any]:
@@ -54,20 +55,20 @@ class Describer:
         parameters.append({"name": "X-Request-ID", "in": "header", "schema": self._schema(contract.RequestID)})
         if endpoint.method == "POST" or endpoint.path == "/v1/idempotency":
             parameters.append({"name": "Idempotency-Key", "in": "header", "schema": _KEY})
-        answers = {str(status): kind for status, kind in endpoint.answers.items()} | {"default": contract.ErrorEnvelope}
+        answers = {"default": contract.ErrorEnvelope} | {str(status): kind for status, kind in endpoint.answers.items()}
         extra: dict[str, Any] = {
             "parameters": parameters,
             "security": [{"bearerAuth": []}],
             "responses": {
                 status: {
-                    "description": "A failure" if status == "default" else "Done",
+                    "description": "Done" if status.startswith("2") else "A failure",
                     "content": self._content(kind),
                 }
                 for status, kind in answers.items()
             },
         }
-        if endpoint.body:
-            extra["requestBody"] = {"required": True, "content": self._content(endpoint.body)}
+        if body := endpoint.body or endpoint.reads:
+            extra["requestBody"] = {"required": True, "content": self._content(body)}
         name = endpoint.handler.__name__
         return {
             "name": name,

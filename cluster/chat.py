@@ -17,6 +17,7 @@ from agentruntime.cluster.display import Exit, note, progress, quoted, say, say_
 from agentruntime.cluster.manage import paged, recent_messages
 from agentruntime.contract import MAX_ARTIFACT_BYTES, Event, EventGap, SessionView
 from agentruntime.errors import Conflict, InvalidInput, StreamGap, TransportError, Unavailable
+from agentruntime.executors.files import is_text
 from agentruntime.extensions import Chunk, Delta, Need, Reset
 from agentruntime.text import byte_length, clean
 
@@ -86,7 +87,12 @@ def _attachment(file: Path) -> tuple[bytes, str]:
     if not 0 < len(content) <= MAX_ARTIFACT_BYTES:
         raise InvalidInput(f"cannot attach {str(file)!r}: a file holds 1 byte to {MAX_ARTIFACT_BYTES >> 20} MiB")
     media_type, compression = mimetypes.guess_type(file)
-    return content, media_type if media_type and not compression else "application/octet-stream"
+    is_utf8 = b"\0" not in content and content.decode(errors="ignore").encode() == content
+    if compression or not media_type:
+        return content, "text/plain" if is_utf8 else "application/octet-stream"
+    if is_text(media_type) and not is_utf8:
+        raise InvalidInput(f"cannot attach {str(file)!r}: it is not UTF-8 text. Save it as UTF-8")
+    return content, media_type
 
 
 def _session(client: Client, args: Namespace) -> str:

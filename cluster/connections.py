@@ -50,6 +50,8 @@ def join_ray(address: str) -> str | None:
 
     # The dashboard would show this process's command line, whose URLs may hold passwords.
     ray._private.utils.get_entrypoint_name = lambda: "agentruntime serve"
+    # Ray would show the whole command line as the job's, with any password in --database-url or --redis-url.
+    ray._private.utils.get_entrypoint_name = lambda: "agentruntime serve"
     try:
         if address != "auto":  # Ray itself would try for minutes.
             host, _, port = address.rpartition(":")

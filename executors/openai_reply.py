@@ -1,6 +1,7 @@
 """A `Completion` from the bytes of a chat-completions reply, streamed or not."""
 
 import json
+from codecs import BOM_UTF8
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -109,6 +110,7 @@ class ReplyReader:
 
     def _read_lines(self, lines: list[bytes]) -> None:
         for line in lines:
+            line = line.removeprefix(BOM_UTF8)
             if line.startswith(b"data:"):
                 # An event's JSON may span lines, and some servers leave out the blank line between events.
                 data = self._unfinished_event + line[5:]
