@@ -28,6 +28,8 @@ TRIAL_SECONDS = 0.25
 WITNESS_SECONDS = 0.5
 """If other actors are being killed too, the pool knows by then."""
 CONVICTIONS = 3
+WAIT_SECONDS = 20
+"""How long a command waits for its Session's trial. It is safe to repeat, though it may yet be applied."""
 
 _GO_AGAIN = Again("moved")
 log = logging.getLogger(__name__)
@@ -55,7 +57,8 @@ class Quarantine:
         self.waiting.setdefault(submission.session, _Case(strikes)).letters.append((submission, answer))
         if self._court is None or self._court.done():
             self._court = spawn(self._sit())
-        return await answer
+        await asyncio.wait([answer], timeout=WAIT_SECONDS)
+        return answer.result() if answer.done() else _GO_AGAIN
 
     @property
     def idle(self) -> bool:

@@ -28,6 +28,8 @@ REST_AFTER_SECONDS = 300
 """After this long with no Session, one runner is enough, and the autoscaler can have the other nodes back."""
 SLOW_START_SECONDS = 5
 """A start that takes longer may be on a node that has gone silent, so another begins elsewhere."""
+REFUSED_SECONDS = 10
+"""How long to wait before trying a node again whose app would not start."""
 RETIRE_SECONDS = 3600
 KILL_SECONDS = 3
 
@@ -136,7 +138,7 @@ class Staff:
                 if self.members or isinstance(error, Unavailable):
                     log.warning("could not start a %s on node %s: %s", role, node.id[:8], error)
                 self.nodes.avoid(node)
-                await asyncio.sleep(1)
+                await asyncio.sleep(REFUSED_SECONDS if isinstance(error, SetupError) else 1)
             finally:
                 del self._starting[task]
                 self._on_change()
