@@ -56,7 +56,7 @@ def parse(content: bytes, kind: Any) -> Any:
 
 
 def without_values(error: msgspec.ValidationError) -> str:
-    return _QUOTED_VALUE.sub(r"\1", str(error))
+    return _QUOTED_VALUE.sub(r"\1", str(error)).replace(r"(?!\\n)", "")
 
 
 def stored_json(value: Any, what: str, limit_bytes: int = MAX_VALUE_BYTES) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from agentruntime.kernel.records import encode
 from agentruntime.messages import Call
 from agentruntime.names import SAFE_NAME
 from agentruntime.text import byte_length, clean_value
@@ -127,7 +128,17 @@ def not_run(reason: str) -> str:
 
 
 def storable(opaque: dict[str, Any]) -> dict[str, Any] | None:
-    return clean_value({key: value for key, value in opaque.items() if not _too_deep(value)}) or None
+    kept = clean_value({key: value for key, value in opaque.items() if not _too_deep(value)})
+    return {key: value for key, value in kept.items() if _fits_a_record(value)} or None
+
+
+def _fits_a_record(value: Any) -> bool:
+    """JSON has integers of any size, and a record only those of 64 bits."""
+    try:
+        encode(value)
+    except OverflowError:
+        return False
+    return True
 
 
 def _without_repeat(draft: _Draft, arguments: str) -> str:

@@ -22,6 +22,14 @@ SEEDED = settings(
     suppress_health_check=list(HealthCheck),
 )
 STREAMS = ("/v1/sessions/{session_id}/stream",)
+HELLO = {"id": "1", "role": "user", "content": "Hello"}
+NEEDED = {
+    "ask": {"text": "Hello"},
+    "steer": {"text": "Hello"},
+    "completions": {"model": "parrot", "messages": [HELLO]},
+    "{agent}": {"threadId": "t", "runId": "r", "messages": [HELLO], "tools": [], "context": []},
+}
+"""What a body must have to get past rules that the schema cannot state, by the end of the path."""
 CHECKS = [schemathesis.checks.not_a_server_error, content_type_conformance, response_schema_conformance]
 
 
@@ -48,7 +56,6 @@ def subjects(bank):
         "revision": 1,
         "expected_revision": 1,
         "agent": "parrot",
-        "model": "parrot",
         "name": "parrot",
         "model_profile": "balanced",
     }
@@ -70,8 +77,8 @@ def test_every_route_answers_generated_requests_as_it_says(bank, subjects):
             for values in (case.path_parameters, case.body):
                 if isinstance(values, dict):
                     values.update({name: real[name] for name in values.keys() & real.keys()})
-        if realistic and case.path.endswith(("/ask", "/steer")) and isinstance(case.body, dict):
-            case.body = {"text": "Hello"} | {name: value for name, value in case.body.items() if value}
+        if realistic and isinstance(case.body, dict):
+            case.body |= NEEDED.get(case.path.rpartition("/")[2], {})
         if case.path in STREAMS:
             case.path_parameters["session_id"] = ended
         if case.path.endswith(("/ask", "/reply")):

@@ -10,6 +10,8 @@ import httpx
 import pytest
 
 from agentruntime import Client
+from agentruntime.errors import SetupError
+from agentruntime.executors.loading import load_app, locate
 from agentruntime.kernel.decide import MAX_STEERING
 from tests.stack.bank import Bank, eventually
 from tests.support.model_server import CallTool, Gate, Raw, Status
@@ -106,6 +108,12 @@ def test_a_request_that_cannot_be_read_is_refused_with_its_cause(site):
     assert "64 KiB" in curl(site, "/v1/me", "-H", f"Cookie: {'a' * 70_000}")["error"]["message"]
     assert "64 KiB" in curl(site, f"/v1/me?{'a' * 70_000}")["error"]["message"]
     assert "sess_" in curl(site, "/v1/sessions/mon%20caf%C3%A9")["error"]["message"]
+
+
+def test_an_app_that_was_saved_as_utf16_is_refused_with_its_cause(folder):
+    (app := folder / "wide.py").write_text("import agentruntime", "utf-16")
+    with pytest.raises(SetupError, match="Save it as UTF-8"):
+        load_app(locate(str(app)))
 
 
 @pytest.mark.parametrize("ending", ["", "/", "/\n"])
