@@ -66,7 +66,7 @@ def test_a_call_needs_approval_whatever_the_server_claims(shop):
 
 def test_bad_arguments_never_reach_the_server_and_its_errors_reach_the_model(shop):
     assert (
-        "$.item.count: 'two' is not of type"
+        '$.item.count: "two" is not of type'
         in shop.ask("buyer", call("shop_order", item={"name": "a", "count": "two"})).text
     )
     reply = shop.ask("buyer", call("shop_order", item={"name": "unicorn"}))
