@@ -15,6 +15,7 @@ from bench.peers import running as peers
 
 OURS, DEDICATED = "agentruntime", "agentruntime, dedicated"
 SYSTEMS = [OURS, DEDICATED, "restate", "dbos", "langgraph", "temporal"]
+CLOSEST = (OURS, "restate")
 WORKLOADS = {
     # The Agent, the model's delay in seconds, and the numbers of clients.
     "tool Turn": ("tool-turn", 0, [1, 64, 256]),
@@ -38,11 +39,12 @@ def system_under_test(system, agent, env):
 def measure(options, model_url):
     """Each round starts every system afresh, so that a slow spell of the machine falls on all alike."""
     results = defaultdict(lambda: defaultdict(list))
-    for _ in range(options.rounds):
+    for round_number in range(options.rounds):
+        systems = [each for each in options.systems if each in CLOSEST or round_number < options.rounds_for_the_rest]
         for workload in options.workloads:
             agent, model_seconds, crowds = WORKLOADS[workload]
             env = {"MODEL_SECONDS": str(model_seconds), "MODEL_URL": model_url}
-            for system in options.systems:
+            for system in systems:
                 with system_under_test(system, agent, env) as (conversation, token):
                     for clients in crowds:
                         # Our plain tools' processes take a while to start, and a slow model's crowd to spread out.
@@ -88,6 +90,7 @@ def plot(results, path):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds-for-the-rest", type=int, default=3, help="for all but us and the fastest peer")
     parser.add_argument("--seconds", type=float, default=6)
     parser.add_argument("--systems", nargs="+", choices=SYSTEMS, default=SYSTEMS)
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))

@@ -74,10 +74,7 @@ async def drive(conversation, clients, seconds, token=None, warm_seconds=3, proc
                 began = time.perf_counter()
                 if (reply := await turn()) != answer:
                     raise AssertionError(f"a wrong reply: {reply[:200]!r}")
-                now = time.perf_counter()
-                if now > start + seconds:
-                    return
-                if now > start:
+                if start < (now := time.perf_counter()) <= start + seconds:
                     latencies.append(now - began)
 
     async def measure_cpu():
@@ -87,8 +84,11 @@ async def drive(conversation, clients, seconds, token=None, warm_seconds=3, proc
         await asyncio.sleep(seconds)
         return cpu_seconds(watched) - before, machine_seconds() - machine
 
-    async with http_client(token) as http:
-        (by_process, machine), *_ = await asyncio.gather(measure_cpu(), *(client(http) for _ in range(clients)))
+    async with http_client(token) as http, asyncio.TaskGroup() as group:
+        running = [group.create_task(client(http)) for _ in range(clients)]
+        by_process, machine = await measure_cpu()
+        for task in running:
+            task.cancel()
     count = max(len(latencies), 1)
     return {
         "clients": clients,
