@@ -7,9 +7,10 @@ UV := .tools/bin/uv
 run: install
 	@exec .venv/bin/agentruntime serve examples/quickstart.py $(FLAGS)
 
+# Most tests wait more than they compute, so three processes share them even on two cores.
 test: install
 	.venv/bin/python -m tests.support.services
-	$(TEST_WRAPPER) .venv/bin/pytest $(FLAGS)
+	$(TEST_WRAPPER) .venv/bin/pytest --numprocesses 3 --dist loadfile $(FLAGS)
 
 lint: install
 	.venv/bin/ruff check .

@@ -73,7 +73,7 @@ async def read_view(call: Call, session_id: str, name: str) -> Sent:
 async def read_log(call: Call, session_id: str, after: Annotated[int, msgspec.Meta(ge=0, le=2**32)] = 0) -> Sent:
     """The next commits that end after record `after`, for `agentruntime replay`. An empty list is the end."""
     row, caller = await call.session(session_id), call.caller
-    # It holds instructions, state and tools' results, which the app may well hide from its end users.
+    # It holds dynamic instructions and a workflow's state, which the app may well hide from its end users.
     if not (caller.own or caller.admin or "developer" in caller.roles):
         raise NotFound("a log needs the developer token, or one with the role developer or admin")
     page: list[msgspec.Raw] = []

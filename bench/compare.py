@@ -48,8 +48,10 @@ def measure(options, model_url):
                 with system_under_test(system, agent, env) as (conversation, token):
                     for clients in crowds:
                         # Our plain tools' processes take a while to start, and a slow model's crowd to spread out.
-                        warm_seconds = 12 if agent == "plain-tool" and token else 4 if model_seconds else 2
-                        figures = uvloop.run(drive(conversation, clients, options.seconds, token, warm_seconds))
+                        warm_seconds = 12 if agent == "plain-tool" and token else 8 if model_seconds else 2
+                        # A crowd on a slow model finishes in waves, so the window must hold many of them.
+                        seconds = options.seconds * (4 if model_seconds else 1)
+                        figures = uvloop.run(drive(conversation, clients, seconds, token, warm_seconds))
                         print(system, workload, json.dumps(figures), flush=True)
                         label = f"{workload}, {clients:,} clients: Turns a second"
                         if clients == 1:
@@ -74,7 +76,9 @@ def table(results, systems):
 def plot(results, path):
     import matplotlib.pyplot as plt
 
-    figure, grid = plt.subplots((len(results) + 1) // 2, 2, figsize=(11, 1.3 * len(results) + 1), layout="constrained")
+    figure, grid = plt.subplots(
+        (len(results) + 1) // 2, 2, figsize=(11, 1.3 * len(results) + 1), layout="constrained", squeeze=False
+    )
     for axes, (label, by_system) in zip(grid.flat, results.items(), strict=False):
         middles = [statistics.median(values) for values in by_system.values()]
         spread = [[abs(edge(v) - m) for v, m in zip(by_system.values(), middles, strict=True)] for edge in (min, max)]

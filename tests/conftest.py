@@ -11,6 +11,8 @@ from tests.support.server import Server
 from tests.support.services import S3, Postgres, Redis
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+# A worker that a test kills while it starts holds one of Ray's start-up slots for a minute, and there is one a core.
+os.environ["RAY_worker_maximum_startup_concurrency"] = "64"  # noqa: SIM112
 
 
 @pytest.fixture(scope="session")
