@@ -65,14 +65,19 @@ def machine_seconds():
 
 async def drive(conversation, clients, seconds, token=None, warm_seconds=3, processes=list, answer=ANSWER):
     """Each client runs one Turn after another, checks each reply, and starts a new conversation every ten."""
-    latencies, start = [], time.perf_counter() + warm_seconds
+    latencies, refusals, start = [], Counter(), time.perf_counter() + warm_seconds
 
     async def client(http):
         while True:
             turn = await conversation(http)
             for _ in range(TURNS_FOR_EACH_SESSION):
                 began = time.perf_counter()
-                if (reply := await turn()) != answer:
+                try:
+                    reply = await turn()
+                except aiohttp.ClientResponseError as error:
+                    refusals[error.status] += 1
+                    break
+                if reply != answer:
                     raise AssertionError(f"a wrong reply: {reply[:200]!r}")
                 if start < (now := time.perf_counter()) <= start + seconds:
                     latencies.append(now - began)
@@ -93,6 +98,7 @@ async def drive(conversation, clients, seconds, token=None, warm_seconds=3, proc
     return {
         "clients": clients,
         "turns_per_second": round(len(latencies) / seconds, 1),
+        "refused": dict(refusals),
         "p50_ms": round(statistics.median(latencies or [0]) * 1e3, 1),
         "p99_ms": round(sorted(latencies or [0])[int(len(latencies) * 0.99)] * 1e3, 1),
         "cpu_ms_per_turn": round(machine / count * 1e3, 3),

@@ -36,6 +36,26 @@ _FAILED = ("error", "abort", "insufficient_system_resource")
 _decode_quickly = msgspec.json.Decoder().decode
 
 
+class _Text(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    content: str
+
+
+class _Choice(msgspec.Struct, gc=False):
+    delta: _Text
+    finish_reason: None = None
+
+
+class _Token(msgspec.Struct, gc=False):
+    """An event that holds text and nothing else that counts, as nearly all do. It decodes with no dict built."""
+
+    choices: tuple[_Choice]
+    usage: None = None
+    error: None = None
+
+
+_decode_token = msgspec.json.Decoder(_Token).decode
+
+
 def decode(data: bytes) -> Any:
     """Raises `ValueError` or `RecursionError`."""
     try:
@@ -114,7 +134,12 @@ class ReplyReader:
             if line.startswith(b"data:"):
                 # An event's JSON may span lines, and some servers leave out the blank line between events.
                 data = self._unfinished_event + line[5:]
-                if self._read_event(data, "delta"):
+                try:
+                    self._unsent.append(_decode_token(data).choices[0].delta.content)
+                    self._saw_choice = is_whole = True
+                except (ValueError, RecursionError):
+                    is_whole = self._read_event(data, "delta")
+                if is_whole:
                     self._unfinished_event = b""
                 elif data.strip() == b"[DONE]":
                     self.done = True
