@@ -74,8 +74,8 @@ async def drive(conversation, clients, seconds, token=None, warm_seconds=3, proc
                 began = time.perf_counter()
                 try:
                     reply = await turn()
-                except aiohttp.ClientResponseError as error:
-                    refusals[error.status] += 1
+                except aiohttp.ClientError as error:
+                    refusals[getattr(error, "status", type(error).__name__)] += 1
                     break
                 if reply != answer:
                     raise AssertionError(f"a wrong reply: {reply[:200]!r}")
