@@ -20,8 +20,8 @@ from agentruntime import (
     tool,
     workflow,
 )
-from tests.ecosystem.manual import run_example
 from tests.support.effects import Effects
+from tests.support.manual import run_example
 
 effects = Effects.from_env()
 model = OpenAIModel("scripted", base_url=os.environ["TEST_MODEL_URL"])

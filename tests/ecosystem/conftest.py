@@ -7,8 +7,8 @@ import pytest
 
 from agentruntime import Client
 from tests.ecosystem.collector import Collector
-from tests.ecosystem.manual import ROOT
 from tests.ecosystem.provider_server import ProviderServer
+from tests.support.manual import ROOT
 
 
 @pytest.fixture(scope="package")

@@ -14,8 +14,8 @@ from agentruntime.errors import SetupError
 from agentruntime.executors.schemas import schema_problem
 from agentruntime.kernel import ids
 from agentruntime.testing import LocalRuntime
-from tests.ecosystem.manual import ROOT, run_example
 from tests.ecosystem.stand_ins import call, obedient
+from tests.support.manual import ROOT, run_example
 from tests.support.services import free_port, is_listening, until
 
 COMMAND = [sys.executable, Path(__file__).with_name("shop_server.py")]

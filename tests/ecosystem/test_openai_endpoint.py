@@ -5,7 +5,7 @@ import json
 import openai
 import pytest
 
-from tests.ecosystem.manual import run_example
+from tests.support.manual import run_example
 from tests.support.model_server import CallTool, Cut, Gate, Status
 
 

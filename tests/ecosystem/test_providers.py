@@ -17,8 +17,8 @@ from agentruntime.kernel import ids
 from agentruntime.kernel.records import AttemptRecorded, OutcomeRecorded
 from agentruntime.messages import Attachment
 from agentruntime.testing import LocalRuntime
-from tests.ecosystem.manual import run_example
 from tests.ecosystem.provider_server import SIGNATURE, Failure, Reply
+from tests.support.manual import run_example
 from tests.support.model_server import CallTool, Cut, Gate, Status
 from tests.support.services import free_port
 

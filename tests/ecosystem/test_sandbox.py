@@ -8,8 +8,8 @@ import pytest
 from agentruntime import Agent, App, Budget, DefinitionError, FunctionModel, Sandbox, ToolContext, ToolError, tool
 from agentruntime.errors import SetupError
 from agentruntime.testing import LocalRuntime
-from tests.ecosystem.manual import example, run_example
 from tests.ecosystem.stand_ins import call, obedient
+from tests.support.manual import example, run_example
 
 
 @tool(name="shop.price", read_only=True)
