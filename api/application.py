@@ -66,7 +66,7 @@ def build(backend: Backend, is_ready: Callable[[], bool]) -> FastAPI:
     app = _Application(
         title="agentruntime", version=version("agentruntime"), redirect_slashes=False, docs_url=None, redoc_url=None
     )
-    authenticator, describer = Authenticator(backend), Describer()
+    authenticator, describer = Authenticator(backend.config, backend.store.tokens), Describer()
     endpoints = [endpoint for module in MODULES for endpoint in module.routes]
     app.router.routes[:0] = [Route(each, backend, authenticator, **describer.describe(each)) for each in endpoints]
     app.router.routes += [sign_in.redeeming_route(backend), *pages.routes()]

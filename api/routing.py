@@ -9,8 +9,9 @@ import logging
 import random
 import re
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
+from time import monotonic
 from types import AsyncGeneratorType
 from typing import Annotated, Any, NamedTuple, TypeVar, get_type_hints
 from urllib.parse import parse_qsl
@@ -24,7 +25,7 @@ from agentruntime.api.auth import Authenticator
 from agentruntime.api.backend import Backend
 from agentruntime.api.call import Call
 from agentruntime.contract import ErrorEnvelope, Failure
-from agentruntime.errors import InvalidInput, NotFound, RequestError
+from agentruntime.errors import InvalidInput, NotFound, RequestError, Unavailable
 from agentruntime.executors.place import report
 from agentruntime.kernel import ids
 from agentruntime.text import clip
@@ -33,6 +34,9 @@ Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Any]])
 Limit = Annotated[int, msgspec.Meta(ge=1, le=1000)]
 Headers = Sequence[tuple[bytes, bytes]]
 
+VOUCH = "vouch"
+"""In a scope's state: the function that tells the connection that a valid token has come on it."""
+RECHECK_SECONDS = 10
 REQUEST_ID = re.compile(rb"req_[A-Za-z0-9]{16}")
 _PROXY_REQUEST_ID = re.compile(rb"[0-9A-Fa-f-]{32,36}")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
@@ -159,6 +163,20 @@ async def _stream(pieces: AsyncGenerator[bytes, None], receive: Receive, send: S
         writing.add_done_callback(lambda _: watching.cancel())
 
 
+async def while_valid(
+    authenticator: Authenticator, authorization: bytes, pieces: AsyncGenerator[bytes, None]
+) -> AsyncGenerator[bytes, None]:
+    """A stream may last for days, and must not outlive its token."""
+    due = monotonic() + RECHECK_SECONDS
+    async with aclosing(pieces):
+        async for piece in pieces:
+            if monotonic() >= due:
+                with suppress(Unavailable):
+                    await authenticator.caller(authorization)
+                    due = monotonic() + RECHECK_SECONDS
+            yield piece
+
+
 async def no_route(scope: Scope, receive: Receive, send: Send) -> None:
     async def answer(headers: dict[bytes, bytes]) -> Sent:
         raise NotFound(f"there is no such route for {scope['method']}: see /docs")
@@ -179,7 +197,8 @@ class Route(APIRoute):
         endpoint = self._endpoint
 
         async def answer(headers: dict[bytes, bytes]) -> Sent:
-            caller = await self._authenticator.caller(headers.get(b"authorization", b""))
+            caller = await self._authenticator.caller(authorization := headers.get(b"authorization", b""))
+            scope["state"][VOUCH]()
             call = Call(self._backend, caller, headers, receive)
             if self._for_admins:
                 call.require_admin()
@@ -189,7 +208,11 @@ class Route(APIRoute):
             if endpoint.body:
                 arguments["body"] = bodies.parse(await call.content(), endpoint.body)
             result = await endpoint.handler(call, **arguments)
-            return result if isinstance(result, Sent) else Sent(endpoint.status, result)
+            if not isinstance(result, Sent):
+                return Sent(endpoint.status, result)
+            if not caller.own and isinstance(result.body, AsyncGeneratorType):
+                return result._replace(body=while_valid(self._authenticator, authorization, result.body))
+            return result
 
         if scope["method"] == endpoint.method:
             await respond(scope, receive, send, answer)

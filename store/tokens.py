@@ -5,7 +5,6 @@ from hashlib import sha256
 from typing import NamedTuple
 
 from agentruntime.kernel.commands import Receipt
-from agentruntime.store.batching import BatchedCall
 from agentruntime.store.database import Database, new_key, now_ms
 from agentruntime.store.sessions import add_receipt
 
@@ -28,10 +27,8 @@ def digest(secret: bytes) -> bytes:
 class Tokens:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self.find = BatchedCall(self._find)
-        """Looks a digest up on each request, with no cache, so that a revocation holds everywhere at once."""
 
-    async def _find(self, digests: list[bytes]) -> list[StoredToken | None]:
+    async def find(self, digests: list[bytes]) -> list[StoredToken | None]:
         rows = await self._database.run("tokens_by_digest", (list(set(digests)),))
         found = {row[0]: StoredToken(*row[1:]) for row in rows}
         return [found.get(each) for each in digests]

@@ -16,7 +16,7 @@ import uvicorn
 
 from agentruntime.actors.hub import MAX_WATCHERS, Hub
 from agentruntime.api import bodies, connection
-from agentruntime.api.routing import Sent, respond
+from agentruntime.api.routing import VOUCH, Sent, respond
 from agentruntime.client.readers import EventReader
 from agentruntime.client.wire import Bounds
 from agentruntime.errors import InvalidInput, Unavailable
@@ -31,6 +31,8 @@ POST = b"POST / HTTP/1.1\r\nHost: here\r\n"
 
 async def count_body(scope, receive, send):
     async def answer(headers):
+        if b"authorization" in headers:
+            scope["state"][VOUCH]()
         content = await bodies.read(receive, headers.get(b"content-length"), bodies.MAX_BODY_BYTES)
         await asyncio.sleep(float(headers.get(b"think", 0)))
         return Sent(200, {"bytes": len(content)})
@@ -39,14 +41,29 @@ async def count_body(scope, receive, send):
 
 
 @asynccontextmanager
-async def connected():
-    config = uvicorn.Config(count_body, lifespan="off", ws="none", log_config=None)
-    state = uvicorn.server.ServerState()
-    listening = asyncio.get_running_loop().create_server(lambda: connection.Connection(config, state, {}), "127.0.0.1")
-    async with await listening as server:
+async def listening(app=count_body):
+    """Gives a function that connects."""
+    config = uvicorn.Config(app, lifespan="off", ws="none", log_config=None)
+    state, writers = uvicorn.server.ServerState(), []
+
+    async def connect():
         reader, writer = await asyncio.open_connection(*server.sockets[0].getsockname())
-        yield reader, writer
-        writer.close()
+        writers.append(writer)
+        return reader, writer
+
+    starting = asyncio.get_running_loop().create_server(lambda: connection.Connection(config, state, {}), "127.0.0.1")
+    async with await starting as server:
+        try:
+            yield connect
+        finally:
+            for writer in writers:
+                writer.close()
+
+
+@asynccontextmanager
+async def connected(app=count_body):
+    async with listening(app) as connect:
+        yield await connect()
 
 
 async def answer(reader):
@@ -55,12 +72,63 @@ async def answer(reader):
     return body["error"]["message"] if "error" in body else body["bytes"]
 
 
-@pytest.mark.parametrize("start", [b"GET /", POST + b"Cookie: ", POST + b"A: b\r\n" * 10_000 + b"C: "])
+@pytest.mark.parametrize("start", [b"GET /", POST + b"Cookie: ", POST + b"A: %b\r\n" % (b"b" * 600) * 100 + b"C: "])
 async def test_a_head_is_refused_as_soon_as_it_is_too_long(start):
     async with connected() as (reader, writer):
         writer.write(start.ljust(connection.MAX_HEAD_BYTES, b"a"))
         assert "headers are over the limit of 64 KiB" in await answer(reader)
         assert await reader.read() == b""
+
+
+@pytest.mark.parametrize("end", [b"", b"\r\n"])
+async def test_one_header_too_many_is_refused_whether_or_not_the_head_ends(end):
+    async with connected() as (reader, writer):
+        writer.write(POST + b"A: b\r\n" * (connection.MAX_HEADERS - 1) + b"\r\n")
+        assert await answer(reader) == 0
+        writer.write(POST + b"A: b\r\n" * (connection.MAX_HEADERS + (not end)) + end)
+        assert "over 128 headers" in await answer(reader)
+
+
+async def test_trailers_are_bounded_as_a_head_is():
+    async with connected() as (reader, writer):
+        writer.write(POST + b"Expect: 100-continue\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\r\n")
+        await reader.readuntil(b"Continue\r\n\r\n")
+        writer.write(b"0\r\nTrailer: ".ljust(connection.MAX_HEAD_BYTES, b"a"))
+        assert "over the limit of 64 KiB" in await answer(reader)
+
+
+async def test_pipelined_requests_are_answered_up_to_their_bound_and_past_it_the_first_hears_of_the_hang_up():
+    async with connected() as (reader, writer):
+        writer.write((POST + b"\r\n") * (connection.MAX_PIPELINED + 1))
+        assert [await answer(reader) for _ in range(connection.MAX_PIPELINED + 1)] == [0] * 17
+    gone = asyncio.Event()
+
+    async def await_disconnect(scope, receive, send):
+        while (await receive())["type"] != "http.disconnect":
+            pass
+        gone.set()
+
+    async with connected(await_disconnect) as (reader, writer):
+        writer.write((POST + b"\r\n") * (connection.MAX_PIPELINED + 2))
+        assert await reader.read() == b""
+        await gone.wait()
+
+
+async def test_the_oldest_connection_without_a_token_makes_room_for_the_newest(monkeypatch):
+    monkeypatch.setattr(connection, "MAX_STRANGERS", 3)
+
+    async def is_served(reader, writer, header=b""):
+        writer.write(POST + header + b"\r\n")
+        return await answer(reader) == 0
+
+    async with listening() as connect:
+        assert await is_served(*(known := await connect()), b"Authorization: Bearer good\r\n")
+        crowd = []
+        for _ in range(4):
+            crowd.append(await connect())
+            assert await is_served(*crowd[-1])
+        assert await crowd[0][0].read() == b""
+        assert [await is_served(*each) for each in (known, *crowd[1:])] == [True] * 4
 
 
 async def test_each_request_of_a_connection_may_have_the_longest_head():

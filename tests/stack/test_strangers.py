@@ -4,6 +4,7 @@ import json
 import re
 import socket
 import subprocess
+from contextlib import ExitStack
 from pathlib import Path
 
 import httpx
@@ -138,9 +139,14 @@ def test_a_token_that_floods_is_told_to_wait_and_others_are_served(site):
     request = f"GET /v1/me HTTP/1.1\r\nHost: here\r\nAuthorization: Bearer {flooder.token}\r\n".encode()
 
     def flood():
-        with socket.create_connection(("127.0.0.1", site.server.port)) as connection:
-            connection.sendall((request + b"\r\n") * 2 * REQUESTS_PER_SECOND + request + b"Connection: close\r\n\r\n")
-            answers = connection.makefile("rb").read().split(b"HTTP/1.1 ")[1:]
+        with ExitStack() as stack:
+            address = ("127.0.0.1", site.server.port)
+            connections = [stack.enter_context(socket.create_connection(address)) for _ in range(50)]
+            for connection in connections:
+                connection.sendall(
+                    (request + b"\r\n") * (REQUESTS_PER_SECOND // 25) + request + b"Connection: close\r\n\r\n"
+                )
+            answers = b"".join(each.makefile("rb").read() for each in connections).split(b"HTTP/1.1 ")[1:]
         assert site.admin.http.get("/v1/me").status_code == 200
         return [answer for answer in answers if not answer.startswith(b"200")]
 
