@@ -23,7 +23,7 @@ from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from agentruntime.actors.config import ActorConfig
 from agentruntime.actors.trace_spans import Span, TurnSpans
 from agentruntime.errors import RequestError
-from agentruntime.executors.models import OnText
+from agentruntime.executors.completion import OnText
 from agentruntime.executors.place import Place, Places, report
 from agentruntime.executors.program import Program
 from agentruntime.executors.workbench import Workbench

@@ -10,11 +10,11 @@ from ag_ui.encoder import EventEncoder
 from agentruntime.api import following, turns
 from agentruntime.api.call import Call
 from agentruntime.errors import RequestError
-from agentruntime.executors.models import unfenced
 from agentruntime.kernel import ids
 from agentruntime.kernel.attention import Matter
 from agentruntime.kernel.records import TurnSummary
 from agentruntime.kernel.views import moment
+from agentruntime.text import unfenced
 
 DECISION_SCHEMA = {
     "type": "object",

@@ -11,12 +11,12 @@ from agentruntime.api.call import Call
 from agentruntime.api.events import SSE_HEADERS
 from agentruntime.api.routing import Routes, Sent, encode_json
 from agentruntime.errors import InvalidInput, RequestError
-from agentruntime.executors.models import unfenced
 from agentruntime.kernel import commands as c
 from agentruntime.kernel import ids
 from agentruntime.kernel import records as r
 from agentruntime.kernel.definitions import Revision
 from agentruntime.kernel.streams import PARAGRAPH
+from agentruntime.text import unfenced
 
 WAIT_SECONDS = 540
 """Less than the ten minutes after which OpenAI's clients give up and send the request again."""

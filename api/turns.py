@@ -14,7 +14,6 @@ from agentruntime.api import bodies, reading, workflows
 from agentruntime.api.call import Call
 from agentruntime.api.routing import Limit, Routes, Sent, paged
 from agentruntime.errors import Conflict, InvalidInput, NotFound
-from agentruntime.executors.models import unfenced
 from agentruntime.kernel import commands as c
 from agentruntime.kernel import ids, views
 from agentruntime.kernel import records as r
@@ -22,6 +21,7 @@ from agentruntime.kernel.writer import Mark
 from agentruntime.messages import Attachment
 from agentruntime.store.artifacts import NO_ARTIFACT
 from agentruntime.store.sessions import END, StoredReceipt
+from agentruntime.text import unfenced
 
 Wait = Annotated[float, Meta(ge=0, le=300)]
 Order = Literal["asc", "desc"]

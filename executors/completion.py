@@ -5,9 +5,14 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from agentruntime.messages import Message
+from agentruntime.text import byte_length, clean
 
+MAX_CALLS = 64
+MAX_REPLY_BYTES = 4 * 1024 * 1024
 HOSTED_PARTS = "pydantic_ai"
 """The key in a message's `opaque` that belongs to the adapter for Pydantic AI's providers."""
+
+OnText = Callable[[str], Any]
 
 
 class OfferedTool(Protocol):
@@ -66,10 +71,41 @@ class ModelError(Exception):
         """The provider may have started work, so the cost is unknown."""
 
 
+class ReplyText:
+    """A reply's text as it arrives: each piece is cleaned, counted and passed on."""
+
+    def __init__(self, label: str, on_text: OnText) -> None:
+        self._label, self._on_text = label, on_text
+        self._pieces: list[str] = []
+        self._size_bytes = 0
+
+    def add(self, piece: str) -> None:
+        if not piece:
+            return
+        piece = clean(piece)
+        self._size_bytes += byte_length(piece)
+        if self._size_bytes > MAX_REPLY_BYTES:
+            raise too_large(self._label, "text", MAX_REPLY_BYTES)
+        self._pieces.append(piece)
+        self._on_text(piece)
+
+    def whole(self) -> str:
+        return "".join(self._pieces)
+
+
+def too_large(label: str, what: str, limit_bytes: int) -> ModelError:
+    message = f"{label} sent {what} of over {limit_bytes >> 20} MiB: set the model's max_output_tokens"
+    return ModelError(message, maybe_billed=True)
+
+
+def unheard(text: str) -> None:
+    """The `OnText` for a reply that nobody follows."""
+
+
 class Provider(Protocol):
     """One model's adapter, used on one event loop. It never retries, and cancelling a call closes its connection."""
 
-    async def complete(self, request: ModelRequest, on_text: Callable[[str], Any]) -> Completion:
+    async def complete(self, request: ModelRequest, on_text: OnText) -> Completion:
         """Call `on_text` with each piece of text as it arrives. The pieces join to exactly the reply's text."""
         ...
 

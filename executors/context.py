@@ -15,7 +15,6 @@ from agentruntime.budget import Budget
 from agentruntime.contract import ArtifactReference
 from agentruntime.errors import DefinitionError, Denied, InvalidInput, ToolError, WorkflowError
 from agentruntime.executors import files, shapes
-from agentruntime.executors.models import unfenced
 from agentruntime.executors.playback import Playback
 from agentruntime.executors.program import Program
 from agentruntime.executors.signatures import explain
@@ -27,7 +26,7 @@ from agentruntime.kernel.runtime import Request, Subscription, Timer, ToolUse
 from agentruntime.kernel.views import moment
 from agentruntime.messages import Artifact, Attachment, Call
 from agentruntime.names import LONGEST, checked_name
-from agentruntime.text import clean
+from agentruntime.text import clean, unfenced
 from agentruntime.tools import Tool
 from agentruntime.workflows import Workflow
 

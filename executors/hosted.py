@@ -2,24 +2,37 @@
 
 import asyncio
 import json
-from collections.abc import Callable
+import math
 from typing import Any, cast
 
+import anyio.to_thread
 from pydantic_ai import direct, exceptions, messages
 from pydantic_ai.models import Model, ModelRequestParameters, StreamedResponse, infer_model
 from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
 
 from agentruntime.errors import AgentRuntimeError
-from agentruntime.executors.completion import Completion, ModelError, ModelRequest
+from agentruntime.executors.completion import Completion, ModelError, ModelRequest, OnText, ReplyText
 from agentruntime.executors.hosted_messages import history_for, message_of
-from agentruntime.executors.models import MAX_REPLY_BYTES
 from agentruntime.executors.openai_errors import MAX_RETRY_AFTER_SECONDS, Refusal
 from agentruntime.executors.openai_request import wire_name
 from agentruntime.executors.place import report
 from agentruntime.executors.providers import provider_class
 from agentruntime.models import HostedModel
-from agentruntime.text import clean
+
+
+def _as_http(error: exceptions.ModelAPIError) -> tuple[int, object] | None:
+    """The status and body that say the same. One from inside a stream may have only its category."""
+    status = error.status_code if isinstance(error, exceptions.ModelHTTPError) and error.status_code >= 300 else 0
+    if isinstance(error, exceptions.ModelContextWindowExceededError):
+        return 400, "context length"
+    if isinstance(error, exceptions.ModelQuotaExceededError):
+        return status or 402, "insufficient quota"
+    if isinstance(error, exceptions.ModelRateLimitError):
+        return 429, error.body
+    if isinstance(error, exceptions.ModelUnavailableError) and status < 500:
+        return 503, error.body
+    return (status, error.body) if status else None
 
 
 class HostedProvider:
@@ -29,6 +42,10 @@ class HostedProvider:
         self._description, self._label = model, f"the model {model.reference!r}"
         given = {"base_url": model.base_url, "api_key": model.api_key}
         options = {name: value.strip() for name, value in given.items() if value} | dict(model.options)
+        # An SDK's own timeout would cut short a model that is given longer to think.
+        timeout_seconds, is_bedrock = model.timeout.total_seconds(), model.provider == "bedrock"
+        if is_bedrock:
+            options.setdefault("aws_read_timeout", timeout_seconds)
         try:
             factory = provider_class(model)
             provider = factory(**options)
@@ -38,13 +55,17 @@ class HostedProvider:
         except Exception as error:
             raise ModelError(f"{report(f'setting up {self._label}', error)}: check its options") from None
         self._key_variable = next(iter(factory.credential_env_vars), "the provider's credentials")
-        self._settings: dict[str, Any] = {"cache": True, **model.settings, "max_retries": 0}
-        if model.provider == "bedrock":
-            # botocore takes no such setting, and goes by the first handler that answers.
+        self._settings: dict[str, Any] = {"cache": True, **model.settings}
+        if is_bedrock:
+            # botocore takes no setting for retries, and goes by the first handler that answers.
             provider.client.meta.events.register_first("needs-retry.bedrock-runtime", lambda **_: False)
-            del self._settings["max_retries"]
+        else:
+            self._settings = {"timeout": timeout_seconds, **self._settings, "max_retries": 0}
 
-    async def complete(self, request: ModelRequest, on_text: Callable[[str], Any]) -> Completion:
+    async def complete(self, request: ModelRequest, on_text: OnText) -> Completion:
+        if self._description.provider == "bedrock":
+            # Each call holds one of this loop's threads, which number 40 by default. The scheduler bounds the calls.
+            anyio.to_thread.current_default_thread_limiter().total_tokens = math.inf
         settings = dict(self._settings)
         caps = (request.max_output_tokens, self._description.max_output_tokens, settings.get("max_tokens"))
         if cap := min(filter(None, caps), default=None):
@@ -75,20 +96,14 @@ class HostedProvider:
             raise self._failure(error, answering) from None
         return self._completion(request, response, text)
 
-    async def _relay(self, stream: StreamedResponse, on_text: Callable[[str], Any]) -> str:
-        pieces, size = [], 0
+    async def _relay(self, stream: StreamedResponse, on_text: OnText) -> str:
+        text = ReplyText(self._label, on_text)
         async for event in stream:
-            piece = ""
             if isinstance(event, messages.PartStartEvent) and isinstance(event.part, messages.TextPart):
-                piece = event.part.content
+                text.add(event.part.content)
             elif isinstance(event, messages.PartDeltaEvent) and isinstance(event.delta, messages.TextPartDelta):
-                piece = event.delta.content_delta
-            if (size := size + len(piece)) > MAX_REPLY_BYTES:
-                raise ModelError(f"{self._label} sent a reply of over {MAX_REPLY_BYTES >> 20} MiB", maybe_billed=True)
-            if piece:
-                pieces.append(clean(piece))
-                on_text(pieces[-1])
-        return "".join(pieces)
+                text.add(event.delta.content_delta)
+        return text.whole()
 
     def _completion(self, request: ModelRequest, response: messages.ModelResponse, text: str) -> Completion:
         if response.finish_reason in (None, "error") or response.state != "complete":
@@ -104,13 +119,9 @@ class HostedProvider:
     def _failure(self, error: Exception, answering: bool) -> ModelError:
         """As for OpenAI, the provider's own words are never repeated."""
         label = self._label
-        if isinstance(error, exceptions.ModelHTTPError) and error.status_code >= 300:
-            complaint: object = error.body
-            if isinstance(error, exceptions.ModelContextWindowExceededError):
-                complaint = "context length"
-            elif isinstance(error, exceptions.ModelQuotaExceededError):
-                complaint = "insufficient quota"
-            failure = Refusal(complaint, self._key_variable).with_status(label, error.status_code, {})
+        if isinstance(error, exceptions.ModelAPIError) and (meaning := _as_http(error)):
+            status, complaint = meaning
+            failure = Refusal(complaint, self._key_variable).with_status(label, status, {})
             failure.retry_after_seconds = min(error.retry_after or 0, MAX_RETRY_AFTER_SECONDS)
             failure.maybe_billed |= answering or error.in_stream
             return failure

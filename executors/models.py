@@ -2,8 +2,6 @@
 
 import inspect
 import json
-import re
-from collections.abc import Callable
 from typing import Any
 
 import pydantic
@@ -12,7 +10,15 @@ from msgspec.structs import replace
 from agentruntime.agents import Agent
 from agentruntime.errors import NotFound, RequestError
 from agentruntime.executors import tools
-from agentruntime.executors.completion import Completion, ModelError, ModelRequest
+from agentruntime.executors.completion import (
+    MAX_CALLS,
+    Completion,
+    ModelError,
+    ModelRequest,
+    OnText,
+    ReplyText,
+    unheard,
+)
 from agentruntime.executors.files import IMAGE_TYPES, Files, is_text
 from agentruntime.executors.place import Place, is_cancelling, report
 from agentruntime.executors.program import MAX_DYNAMIC_INSTRUCTIONS_BYTES, OUTPUT_INSTRUCTIONS, Program
@@ -24,17 +30,12 @@ from agentruntime.kernel.records import Outcome
 from agentruntime.messages import Attachment, Call, Message, ToolRequest
 from agentruntime.models import FunctionModel
 from agentruntime.names import SAFE_NAME
-from agentruntime.text import byte_length, clean
+from agentruntime.text import byte_length, clean, unfenced
 
-MAX_CALLS = 64
-MAX_REPLY_BYTES = 4 * 1024 * 1024
 SUMMARY_INSTRUCTIONS = (
     "Summarize the conversation below for the assistant who will carry it on. Keep the user's goals and wishes, "
     "decisions, names, numbers and identifiers, what tools did and found, and what is still to do. Be brief."
 )
-_FENCE = re.compile(r"\s*```(?:json)?\s*(.*?)```\s*", re.DOTALL)
-
-OnText = Callable[[str], Any]
 
 
 async def request_for(
@@ -95,23 +96,21 @@ async def work_out_instructions(agent: object, job: Job, place: Place) -> str:
 
 async def call_function(model: FunctionModel, request: ModelRequest, on_text: OnText, place: Place) -> Completion:
     try:
-        if inspect.isasyncgenfunction(model.function):
-            pieces, reply, size = [], [], 0
-            async for piece in model.function(request.messages):
-                if not isinstance(piece, str):
-                    reply += piece if isinstance(piece, list) else [piece]
-                elif (size := size + len(piece)) > MAX_REPLY_BYTES:
-                    raise ModelError(f"the model's reply is over {MAX_REPLY_BYTES >> 20} MiB")
-                elif piece:
-                    pieces.append(clean(piece))
-                    on_text(pieces[-1])
-            return Completion(Message("assistant", "".join(pieces), _calls(reply)))
-        reply = await place.call(model.function, request.messages)
-        if not isinstance(reply, str):
+        function, messages = model.function, request.messages
+        reply = function(messages) if inspect.isasyncgenfunction(function) else await place.call(function, messages)
+        if isinstance(reply, str):
+            (text := ReplyText("the model", unheard)).add(reply)
+            return Completion(Message("assistant", text.whole()))
+        if not inspect.isasyncgen(reply):
             return Completion(Message("assistant", "", _calls(reply)))
-        if len(reply) > MAX_REPLY_BYTES:
-            raise ModelError(f"the model's reply is over {MAX_REPLY_BYTES >> 20} MiB")
-        return Completion(Message("assistant", clean(reply)))
+        text = ReplyText("the model", on_text)
+        requests: list[Any] = []
+        async for piece in reply:
+            if isinstance(piece, str):
+                text.add(piece)
+            else:
+                requests += piece if isinstance(piece, list) else [piece]
+        return Completion(Message("assistant", text.whole(), _calls(requests)))
     except BaseException as error:
         if isinstance(error, ModelError) or is_cancelling(error):
             raise
@@ -146,11 +145,6 @@ def outcome_of(program: Program, definition: Definition, job: Job, work: ModelWo
         outcome.evidence = output_problem(program, definition, message.text)
         outcome.hint = "invalid_output" if outcome.evidence else ""
     return outcome
-
-
-def unfenced(text: str) -> str:
-    """Models often put JSON in a Markdown code block."""
-    return fenced[1] if (fenced := _FENCE.fullmatch(text)) else text
 
 
 def output_problem(program: Program, definition: Definition, text: str) -> str:

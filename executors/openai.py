@@ -1,7 +1,6 @@
 """The adapter for OpenAI-compatible servers. It avoids the OpenAI SDK, which costs five times the CPU for a reply."""
 
 import asyncio
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -9,7 +8,7 @@ import aiohttp
 import msgspec
 from aiohttp.http import HttpProcessingError
 
-from agentruntime.executors.completion import Completion, ModelError, ModelRequest
+from agentruntime.executors.completion import Completion, ModelError, ModelRequest, OnText
 from agentruntime.executors.openai_endpoint import Endpoint
 from agentruntime.executors.openai_errors import Refusal
 from agentruntime.executors.openai_reply import ReplyReader, decode
@@ -30,7 +29,7 @@ class OpenAIProvider:
         self._model = model
         self._connection: _Connection | None = None
 
-    async def complete(self, request: ModelRequest, on_text: Callable[[str], Any]) -> Completion:
+    async def complete(self, request: ModelRequest, on_text: OnText) -> Completion:
         if self._connection is None:
             self._connection = _Connection(self._model)
         return await self._connection.complete(request, on_text)
@@ -56,7 +55,7 @@ class _Connection:
             cookie_jar=aiohttp.DummyCookieJar(),
         )
 
-    async def complete(self, request: ModelRequest, on_text: Callable[[str], Any]) -> Completion:
+    async def complete(self, request: ModelRequest, on_text: OnText) -> Completion:
         body = self._writer.body(request)
         reader = ReplyReader(self._label, {wire_name(tool.name): tool.name for tool in request.tools}, on_text)
         # Leaving this block before the body's end, as a cancel does, closes the connection.

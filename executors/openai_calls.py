@@ -1,16 +1,17 @@
 """Tool calls from the fragments of a streamed reply. What is unambiguous works; the rest gets a `problem`."""
 
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from agentruntime.executors.completion import MAX_CALLS
 from agentruntime.kernel.records import encode
 from agentruntime.messages import Call
 from agentruntime.names import SAFE_NAME
 from agentruntime.text import byte_length, clean_value
 
-MAX_CALLS = 64
 MAX_ARGUMENTS_BYTES = 1024 * 1024
 MAX_DEPTH = 32
 UNNAMED = "invalid_tool_call"
@@ -18,6 +19,32 @@ _MAX_NAME_LENGTH = 256
 _KNOWN_FIELDS = ("index", "id", "type", "function")
 _TOO_LARGE = f"its arguments are larger than {MAX_ARGUMENTS_BYTES} bytes"
 _TOO_DEEP = f"its arguments are nested more than {MAX_DEPTH} levels deep"
+_STRUCTURE = re.compile(r'\\.?|["{}]', re.DOTALL)
+
+
+@dataclass(slots=True)
+class _Scan:
+    """How far the search for the brace that ends a call's arguments has got."""
+
+    pieces_read: int = 0
+    depth: int = 0
+    in_string: bool = False
+    in_escape: bool = False
+    is_json: bool | None = None
+    """Known once that brace has come."""
+
+    def finds_end(self, piece: str) -> bool:
+        start, self.in_escape = int(self.in_escape), False
+        for token in _STRUCTURE.findall(piece, start):
+            if token[0] == "\\":
+                self.in_escape = len(token) == 1
+            elif token == '"':
+                self.in_string = not self.in_string
+            elif not self.in_string:
+                self.depth += 1 if token == "{" else -1
+                if self.depth <= 0:
+                    return True
+        return False
 
 
 @dataclass(slots=True)
@@ -28,6 +55,7 @@ class _Draft:
     pieces: list[str] = field(default_factory=list)
     length: int = 0
     opaque: dict[str, Any] = field(default_factory=dict)
+    scan: _Scan = field(default_factory=_Scan)
 
     @property
     def text(self) -> str:
@@ -35,7 +63,15 @@ class _Draft:
 
     @property
     def whole(self) -> bool:
-        return bool(self.pieces) and self.pieces[-1].rstrip().endswith("}") and _is_json(self.text)
+        """Whether the arguments are one JSON object. It may be asked for each fragment, so it parses only once."""
+        scan = self.scan
+        for piece in self.pieces[scan.pieces_read :]:
+            scan.pieces_read += 1
+            if scan.is_json is not None:
+                scan.is_json &= piece.isspace()
+            elif scan.finds_end(piece):
+                scan.is_json = _is_json("".join(self.pieces[: scan.pieces_read]))
+        return bool(scan.is_json)
 
 
 class CallAssembler:
@@ -148,7 +184,8 @@ def _without_repeat(draft: _Draft, arguments: str) -> str:
 
 def _extend(draft: _Draft, arguments: str) -> None:
     if draft.pieces == ["{}"] and arguments.startswith("{"):
-        draft.pieces, draft.length = [], 0  # Some gateways open each call with empty arguments.
+        # Some gateways open each call with empty arguments.
+        draft.pieces, draft.length, draft.scan = [], 0, _Scan()
     draft.length += len(arguments)
     if draft.length <= MAX_ARGUMENTS_BYTES:
         draft.pieces.append(arguments)

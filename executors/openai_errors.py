@@ -10,8 +10,9 @@ from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 
 from agentruntime.executors.completion import ModelError
+from agentruntime.kernel.outcomes import MAX_RETRY_AFTER_MS
 
-MAX_RETRY_AFTER_SECONDS = 3600
+MAX_RETRY_AFTER_SECONDS = MAX_RETRY_AFTER_MS / 1000
 _OVERFLOW = re.compile(
     r"context.(length|window|size|limit)|maximum (prompt|model) length|(prompt|input) is too long|request.too.large"
     r"|input token count.*exceeds|reduce the length of the messages|`inputs` tokens \+",

@@ -2,18 +2,16 @@
 
 import json
 from codecs import BOM_UTF8
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
 
-from agentruntime.executors.completion import Completion, ModelError
+from agentruntime.executors.completion import Completion, ModelError, OnText, ReplyText, too_large
 from agentruntime.executors.openai_calls import UNNAMED, CallAssembler, not_run, storable
 from agentruntime.executors.openai_errors import Refusal
 from agentruntime.messages import Call, Message
-from agentruntime.text import byte_length, clean
 
-MAX_TEXT_BYTES = 4 * 1024 * 1024
 MAX_OPAQUE_BYTES = 8 * 1024 * 1024
 MAX_EVENT_BYTES = 16 * 1024 * 1024
 MAX_STREAM_BYTES = 512 * 1024 * 1024
@@ -68,20 +66,18 @@ def decode(data: bytes) -> Any:
 class ReplyReader:
     """`feed` it the body as it arrives, then `finish`. Both raise `ModelError`."""
 
-    def __init__(self, label: str, names: Mapping[str, str], on_text: Callable[[str], Any]) -> None:
+    def __init__(self, label: str, names: Mapping[str, str], on_text: OnText) -> None:
         self.done = False
         """The server said that nothing more will come."""
         self._label = label
-        self._on_text = on_text
         self._is_document: bool | None = None
         self._buffer = bytearray()
-        self._unfinished_event = b""
+        self._unfinished_event = bytearray()
         self._stream_bytes = 0
         self._saw_choice = False
         self._finish_reason = ""
         self._unsent: list[str] = []
-        self._text: list[str] = []
-        self._text_bytes = 0
+        self._text = ReplyText(label, on_text)
         self._calls = CallAssembler(names)
         self._opaque: dict[str, list[Any]] = {}
         self._opaque_bytes = 0
@@ -90,13 +86,13 @@ class ReplyReader:
     def feed(self, data: bytes) -> None:
         self._stream_bytes += len(data)
         if self._stream_bytes > MAX_STREAM_BYTES:
-            raise self._too_large("a stream", MAX_STREAM_BYTES)
+            raise too_large(self._label, "a stream", MAX_STREAM_BYTES)
         # Servers mislabel both kinds of reply, so the first byte decides.
         if self._is_document is None and (start := data.lstrip()):
             self._is_document = start[0] in b"{["
         self._buffer += data
         if len(self._buffer) + len(self._unfinished_event) > MAX_EVENT_BYTES:
-            raise self._too_large("a single piece", MAX_EVENT_BYTES)
+            raise too_large(self._label, "a single piece", MAX_EVENT_BYTES)
         if not self._is_document and b"\n" in data:
             *lines, rest = bytes(self._buffer).split(b"\n")
             self._buffer = bytearray(rest)
@@ -111,6 +107,7 @@ class ReplyReader:
             self.done = self._read_event(bytes(self._buffer), "message")
         elif not self.done:
             self._read_lines([bytes(self._buffer)])
+            self._read_unfinished_event()
         if not self._saw_choice and (is_page or (self._is_document and self.done)):
             raise ModelError(f"{self._label} sent no chat completion: check the base URL, which usually ends in /v1")
         if not self._finish_reason and not (self.done and self._saw_choice):
@@ -118,7 +115,7 @@ class ReplyReader:
         if self._finish_reason in _FAILED:
             raise self._broken("failed in the middle of its reply")
         self._send_text(last=True)
-        text = "".join(self._text)
+        text = self._text.whole()
         cut_short = self._finish_reason in _CUT_SHORT
         calls = self._calls.finish(cut_short=cut_short)
         if not calls and "malformed_function_call" in self._finish_reason:
@@ -132,24 +129,34 @@ class ReplyReader:
         for line in lines:
             line = line.removeprefix(BOM_UTF8)
             if line.startswith(b"data:"):
-                # An event's JSON may span lines, and some servers leave out the blank line between events.
-                data = self._unfinished_event + line[5:]
-                try:
-                    self._unsent.append(_decode_token(data).choices[0].delta.content)
-                    self._saw_choice = is_whole = True
-                except (ValueError, RecursionError):
-                    is_whole = self._read_event(data, "delta")
-                if is_whole:
-                    self._unfinished_event = b""
-                elif data.strip() == b"[DONE]":
+                data = line[5:]
+                # Some servers leave out the blank line between events, so a line that is JSON is an event.
+                if not self._unfinished_event:
+                    try:
+                        self._unsent.append(_decode_token(data).choices[0].delta.content)
+                        self._saw_choice = True
+                        continue
+                    except (ValueError, RecursionError):
+                        if not data.strip() or self._read_event(data, "delta"):
+                            continue
+                if data.strip() == b"[DONE]":
+                    self._end_event()
                     self.done = True
                     return
-                else:
-                    self._unfinished_event = data.strip()
+                self._unfinished_event += data + b"\n"
             elif line.startswith(b"error:"):
                 raise Refusal(line[6:].decode(errors="replace")).in_stream(self._label)
             elif self._unfinished_event and not line.strip():
-                raise self._broken("sent a piece of its reply that is not JSON")
+                self._end_event()
+
+    def _end_event(self) -> None:
+        if not self._read_unfinished_event():
+            raise self._broken("sent a piece of its reply that is not JSON")
+
+    def _read_unfinished_event(self) -> bool:
+        """One that spans lines is parsed once, at its end. False if it is not JSON."""
+        data, self._unfinished_event = bytes(self._unfinished_event), bytearray()
+        return not data or self._read_event(data, "delta")
 
     def _read_event(self, data: bytes, part: str) -> bool:
         """Whether `data` was JSON."""
@@ -208,7 +215,7 @@ class ReplyReader:
     def _count_opaque(self, value: Any) -> None:
         self._opaque_bytes += len(str(value)) + 1
         if self._opaque_bytes > MAX_OPAQUE_BYTES:
-            raise self._too_large("reasoning", MAX_OPAQUE_BYTES)
+            raise too_large(self._label, "reasoning", MAX_OPAQUE_BYTES)
 
     def _read_usage(self, usage: dict[str, Any]) -> None:
         """Counts are running totals wherever they are repeated, and some servers fill unknown ones with 0."""
@@ -232,20 +239,10 @@ class ReplyReader:
         if text and not last and "\ud800" <= text[-1] <= "\udbff":
             self._unsent.append(text[-1])
             text = text[:-1]
-        if text:
-            text = clean(text)
-            self._text_bytes += byte_length(text)
-            if self._text_bytes > MAX_TEXT_BYTES:
-                raise self._too_large("text", MAX_TEXT_BYTES)
-            self._text.append(text)
-            self._on_text(text)
+        self._text.add(text)
 
     def _broken(self, what: str) -> ModelError:
         return ModelError(f"{self._label} {what}: try again", retryable=True, maybe_billed=True)
-
-    def _too_large(self, what: str, limit_bytes: int) -> ModelError:
-        message = f"{self._label} sent {what} of over {limit_bytes >> 20} MiB: set the model's max_output_tokens"
-        return ModelError(message, maybe_billed=True)
 
 
 def _joined(pieces: list[Any]) -> Any:

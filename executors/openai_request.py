@@ -8,6 +8,8 @@ import hashlib
 import re
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 import msgspec
@@ -102,29 +104,33 @@ def _messages(instructions: str, history: Sequence[Message]) -> list[dict[str, A
                 result_images += [*_parts(f"Images from the result of {wire_name(message.name)} ({call_id}):"), *images]
             continue
         if result_images:
-            _append(wire, {"role": "user", "content": result_images})
+            wire.append({"role": "user", "content": result_images})
             result_images = []
         if message.role == "user":
             images = _images(message)
-            _append(wire, {"role": "user", "content": [*_parts(message.text), *images] if images else _text(message)})
+            wire.append({"role": "user", "content": [*_parts(message.text), *images] if images else _text(message)})
         elif message.calls or message.text.strip():
-            _append(wire, _assistant(message))
+            wire.append(_assistant(message))
     if result_images:
-        _append(wire, {"role": "user", "content": result_images})
-    return wire
+        wire.append({"role": "user", "content": result_images})
+    return _alternating(wire)
 
 
-def _append(wire: list[dict[str, Any]], message: dict[str, Any]) -> None:
+def _merged(neighbours: list[dict[str, Any]]) -> dict[str, Any]:
+    contents = [each["content"] for each in neighbours]
+    fields = {key: value for each in neighbours for key, value in each.items()}
+    if all(isinstance(each, str) for each in contents):
+        return fields | {"content": "\n\n".join(contents)}
+    return fields | {"content": [part for each in contents for part in _parts(each)]}
+
+
+def _alternating(wire: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """Many chat templates insist that roles alternate, so neighbours of one role become one message."""
-    if wire and wire[-1]["role"] == message["role"]:
-        earlier = wire.pop()
-        first, second = earlier["content"], message["content"]
-        if isinstance(first, str) and isinstance(second, str):
-            content: Any = f"{first}\n\n{second}"
-        else:
-            content = _parts(first) + _parts(second)
-        message = earlier | message | {"content": content}
-    wire.append(message)
+    alternating = []
+    for role, group in groupby(wire, itemgetter("role")):
+        neighbours = list(group)
+        alternating += neighbours if role == "tool" or len(neighbours) == 1 else [_merged(neighbours)]
+    return alternating
 
 
 def _assistant(message: Message) -> dict[str, Any]:

@@ -4,7 +4,6 @@ The journal holds each round of calls that the script awaited, and their results
 that takes the script up runs it again from the top on those results, unless it still has a dump of it from later on.
 """
 
-import re
 from copy import copy
 from dataclasses import dataclass, field
 from hashlib import blake2b
@@ -26,6 +25,7 @@ from agentruntime.kernel.jobs import Job, SliceWork
 from agentruntime.kernel.records import Outcome
 from agentruntime.kernel.runtime import AwaitAct, Change, Complete, Request, ToolUse
 from agentruntime.kernel.views import moment
+from agentruntime.text import unfenced
 
 MAX_DUMPS = 128
 MAX_DUMPED_BYTES = 32 * 1024 * 1024
@@ -45,12 +45,6 @@ def _rounds(recorded: bytes) -> list[_Round]:
         elif isinstance(entry, journal.Returned):
             rounds[-1].results.append(entry)
     return rounds
-
-
-def _source(work: SliceWork) -> str:
-    """Models often put code in a Markdown block."""
-    text = input_of(work)
-    return fenced[1] if (fenced := re.fullmatch(r"```\w*\n(.*)```", text.strip(), re.DOTALL)) else text
 
 
 def _asked(progress: Progress) -> tuple[journal.Asked, ...]:
@@ -86,11 +80,11 @@ class Scripts:
                     running.load(dump, progress)
                 else:
                     behind = 0
-                    running.start(_source(work))
+                    running.start(unfenced(input_of(work)))
                 for each in rounds[behind:]:
                     if not running.waiting or _asked(running.progress) != each.asked:
                         return _failed(running.progress, rounds, "It took another path when it was resumed.")
-                    running.resume({one.step: await self._value(definition, job, each, one) for one in each.results})
+                    running.resume(await self._values(definition, job, each))
                 if not running.waiting:
                     unawaited = ", ".join(sorted({call.name for call in running.progress.calls.values()}))
                     note = unawaited and f"\nCalls of {unawaited} were never awaited, so they did not run."
@@ -113,8 +107,11 @@ class Scripts:
         change = Change(journal=journal.frame(journal.Sliced(1, definition.code_digest, _asked(progress))))
         return Outcome("succeeded", step=AwaitAct(tuple(requests), (), change))
 
-    async def _value(self, definition: Definition, job: Job, of: _Round, result: journal.Returned) -> Any:
-        name = next(each.name for each in of.asked if each.step == result.step)
+    async def _values(self, definition: Definition, job: Job, of: _Round) -> dict[int, Any]:
+        names = {asked.step: asked.name for asked in of.asked}
+        return {each.step: await self._value(definition, job, names[each.step], each) for each in of.results}
+
+    async def _value(self, definition: Definition, job: Job, name: str, result: journal.Returned) -> Any:
         if result.whole:
             text = await whole_result(self._files, job.tenant, job.principal, result.text, result.whole)
             result = replace(result, text=text)

@@ -6,7 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 from agentruntime.executors import models, tools
-from agentruntime.executors.completion import ModelError, Provider
+from agentruntime.executors.completion import ModelError, OnText, Provider, unheard
 from agentruntime.executors.files import Files
 from agentruntime.executors.place import Place, Places, is_async
 from agentruntime.executors.program import Program
@@ -75,7 +75,7 @@ class Workbench:
             return Needs(tool.name, "plain tool", True, None, tool.num_cpus, tool.num_gpus, tool.memory)
         return Needs(definition.name, "step", True)
 
-    async def perform(self, definition: Definition, job: Job, on_text: models.OnText) -> Outcome:
+    async def perform(self, definition: Definition, job: Job, on_text: OnText) -> Outcome:
         """`on_text` is called on the caller's event loop."""
         work = job.work
         if isinstance(work, ModelWork):
@@ -95,7 +95,7 @@ class Workbench:
         result = await self._places.run(partial(tools.run, self.program, definition, job, work))
         return await tools.keep(self._files, job, result) if isinstance(result, tools.Returned) else result
 
-    async def _ask_model(self, definition: Definition, job: Job, work: ModelWork, on_text: models.OnText) -> Outcome:
+    async def _ask_model(self, definition: Definition, job: Job, work: ModelWork, on_text: OnText) -> Outcome:
         program, model = self.program, self.program.model(definition, work.fallback)
         if model is None:
             raise ModelError(
@@ -104,7 +104,7 @@ class Workbench:
             )
         worked_out = ""
         if work.summary_input_bytes:
-            on_text = _ignore
+            on_text = unheard
         elif definition.dynamic_instructions and not work.instructions:
             worked_out = await self._places.run(partial(models.work_out_instructions, program.source(definition), job))
         instructions = worked_out or work.instructions or definition.instructions
@@ -132,7 +132,3 @@ class Workbench:
             outcome = await self._places.run(in_place)
         outcome.instructions = worked_out
         return outcome
-
-
-def _ignore(text: str) -> None:
-    pass

@@ -5,6 +5,7 @@ from typing import Any
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _SECRET_NAME = re.compile(r"passw|passphrase|secret|token$|credential|authorization|(api|private|access).?key", re.I)
+_FENCE = re.compile(r"```(?:\w*[ \r]*\n|json)?(.*)```", re.DOTALL)
 MASK = "**********"
 
 
@@ -36,6 +37,12 @@ def clip(text: str, limit_bytes: int, mark: str = "…") -> str:
         return text
     room = max(limit_bytes - byte_length(mark), 0)
     return text[:room].encode()[:room].decode(errors="ignore") + mark
+
+
+def unfenced(text: str) -> str:
+    """Models often put JSON or code in a Markdown block."""
+    stripped = text.strip()
+    return fenced[1] if stripped.endswith("```") and (fenced := _FENCE.fullmatch(stripped)) else text
 
 
 def masked(value: Any) -> Any:

@@ -10,6 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from agentruntime.errors import REQUEST_ERRORS
+from agentruntime.executors.completion import unheard
 from agentruntime.executors.place import Place
 from agentruntime.executors.program import Program
 from agentruntime.executors.strands import running_loop
@@ -151,7 +152,7 @@ class Host:
         began = time.monotonic()
         try:
             async with asyncio.timeout(job.timeout_ms / 1000):
-                outcome = await self._workbench.perform(self.memory.revisions[job.revision].definition, job, _ignore)
+                outcome = await self._workbench.perform(self.memory.revisions[job.revision].definition, job, unheard)
         except TimeoutError:
             why = f"it passed its timeout of {job.timeout_ms / 1000:g} s"
             outcome = Outcome("unknown", evidence=why, hint="retry", ended=True)
@@ -208,7 +209,3 @@ class Host:
         self.now = max(self.now, min(soonest, until))
         self.memory.mail += (c.Submission(key, c.Wake()) for key, at in due.items() if at <= self.now)
         return soonest <= until
-
-
-def _ignore(text: str) -> None:
-    """A reply's text reaches the stream whole, with its Outcome."""

@@ -19,7 +19,6 @@ from agentruntime.budget import Budget
 from agentruntime.client.replies import Content, Reply, parts
 from agentruntime.client.wire import encode
 from agentruntime.errors import Conflict, DefinitionError, InvalidInput, NotFound
-from agentruntime.executors.models import unfenced
 from agentruntime.executors.program import Program
 from agentruntime.executors.replay import Replay, replay
 from agentruntime.executors.tools import as_text
@@ -33,7 +32,7 @@ from agentruntime.messages import Attachment, Message
 from agentruntime.models import FunctionModel, Model
 from agentruntime.testing.host import LIFESPAN, PRINCIPAL, TENANT, Host
 from agentruntime.testing.memory import Memory
-from agentruntime.text import clean
+from agentruntime.text import clean, unfenced
 
 T = TypeVar("T")
 StandIn = Model | Callable[[list[Message]], Any]

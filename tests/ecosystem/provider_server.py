@@ -110,6 +110,8 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         server = self.server
         server.requests.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+        server.headers = self.headers
+        server.on_request()
         reply = server.replies[min(len(server.requests), len(server.replies)) - 1]
         wire = _bedrock if "converse" in self.path else _google if "GenerateContent" in self.path else _anthropic
         self.send_response(getattr(reply, "status", 200))
@@ -134,9 +136,12 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 class ProviderServer(ThreadingHTTPServer):
+    request_queue_size = 128
+
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
+        self.on_request = lambda: None
         self.script()
         threading.Thread(target=self.serve_forever, daemon=True).start()
 

@@ -3,8 +3,13 @@
 import asyncio
 import json
 import sys
+import threading
+from datetime import timedelta
+from functools import partial
+from unittest.mock import Mock
 
 import pytest
+from pydantic_ai import direct, exceptions
 
 from agentruntime import Agent, App, Budget, DefinitionError, HostedModel, Message, OpenAIModel, Price, tool
 from agentruntime.contract import ArtifactReference
@@ -115,6 +120,36 @@ async def test_a_failure_is_classified_and_never_retried_by_the_sdk(provider, na
     assert len(provider.requests) == 1
     assert "secret" not in str(error) and "OPENAI" not in str(error)
     assert error.retry_after_seconds == (7 if error.rate_limited else 0)
+
+
+@pytest.mark.parametrize(
+    ("kind", "flag"),
+    [
+        (exceptions.ModelContextWindowExceededError, "overflow"),
+        (exceptions.ModelRateLimitError, "rate_limited"),
+        (exceptions.ModelOverloadedError, "retryable"),
+    ],
+)
+async def test_a_failure_with_no_http_status_is_classified_too(provider, monkeypatch, kind, flag):
+    monkeypatch.setattr(direct, "model_request_stream", Mock(side_effect=kind("m", "secret", retry_after=7)))
+    with pytest.raises(ModelError) as raised:
+        await complete(hosted(NAMES[0], provider.url))
+    assert getattr(raised.value, flag) and raised.value.retry_after_seconds == 7
+
+
+async def test_the_sdk_waits_as_long_as_the_models_timeout(provider):
+    provider.script(Reply(("Here.",)))
+    await complete(hosted(NAMES[0], provider.url, timeout=timedelta(hours=1)))
+    assert float(provider.headers["X-Stainless-Read-Timeout"]) == 3600
+
+
+async def test_bedrock_calls_do_not_queue_for_threads(provider, monkeypatch):
+    provider.script(Reply(("Here.",)))
+    monkeypatch.setattr(provider, "on_request", partial(threading.Barrier(45).wait, 90))
+    adapter, request = await provider_for(hosted(NAMES[2], provider.url)), ModelRequest("Hi", [Message("user", "Hi")])
+    completions = await asyncio.gather(*(adapter.complete(request, len) for _ in range(45)))
+    await adapter.close()
+    assert {each.message.text for each in completions} == {"Here."}
 
 
 @each_provider
