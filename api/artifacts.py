@@ -5,6 +5,7 @@ from contextlib import aclosing
 from hashlib import sha256
 
 from agentruntime import contract
+from agentruntime.api import uploads
 from agentruntime.api.call import Call
 from agentruntime.api.routing import Routes, Sent
 from agentruntime.errors import InvalidInput
@@ -28,14 +29,15 @@ routes = Routes()
 
 @routes.add("POST", "/v1/artifacts", 201, reads="application/octet-stream")
 async def upload_artifact(call: Call) -> contract.ArtifactReference:
-    """The body is the content, from 1 byte to 8 MiB, and `Content-Type` its media type."""
-    media_type = bare_media_type(call.header("content-type") or "application/octet-stream")
-    if media_type in ("application/x-www-form-urlencoded", "multipart/form-data"):
+    """The body is the content, from 1 byte to 8 MiB, and `Content-Type` its media type. Text is kept as UTF-8."""
+    content_type = call.header("content-type") or "application/octet-stream"
+    if bare_media_type(content_type) in ("application/x-www-form-urlencoded", "multipart/form-data"):
         raise InvalidInput(
             "send the file itself with its own type, as in curl --data-binary @FILE -H 'Content-Type: text/plain'"
         )
     if not (content := await call.content(contract.MAX_ARTIFACT_BYTES)):
         raise InvalidInput("an artifact cannot be empty")
+    media_type, content = uploads.as_kept(content_type, content)
     digest, caller = sha256(content).hexdigest(), call.caller
     receipt = call.receipt("upload_artifact", media_type, digest)
     try:

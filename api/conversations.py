@@ -1,14 +1,12 @@
 """Turning the messages that chat front ends send into Sessions and Inputs."""
 
 import base64
-import binascii
 from hashlib import sha256
 
-from agentruntime.api import sessions, workflows
+from agentruntime.api import sessions, uploads, workflows
 from agentruntime.api.call import Call
 from agentruntime.api.turns import Parts
 from agentruntime.errors import InvalidInput, NotFound
-from agentruntime.executors.files import bare_media_type
 from agentruntime.kernel import commands as c
 from agentruntime.kernel import ids
 from agentruntime.kernel.amounts import UNLIMITED
@@ -29,15 +27,16 @@ def earlier_message(role: str, parts: Parts) -> Message:
     return Message("user", text if role == "user" else CALLER_INSTRUCTIONS + text, attachments=attachments)
 
 
-async def attachment(call: Call, media_type: str, encoded: str) -> Attachment:
+async def attachment(call: Call, content_type: str, encoded: str) -> Attachment:
     """Front ends send a conversation's files again with each message, so each is kept once for its owner."""
     try:
         content = base64.b64decode("".join(encoded.split()), validate=True)
-    except (binascii.Error, ValueError):
+    except ValueError:
         content = b""
     if not content:
         raise InvalidInput("an attached file is empty, or is not valid base64")
-    media_type, artifacts, owner = bare_media_type(media_type), call.store.artifacts, call.caller[:2]
+    media_type, content = uploads.as_kept(content_type, content)
+    artifacts, owner = call.store.artifacts, call.caller[:2]
     key: tuple[object, ...] = ("file", media_type, sha256(content).hexdigest())
     while True:
         receipt = call.keyed(*key).receipt("upload_artifact")

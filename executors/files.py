@@ -31,6 +31,20 @@ def is_text(media_type: str) -> bool:
     return media_type.startswith("text/") or media_type.endswith(("+json", "+xml", "/xml", "/yaml", "/x-yaml", "/toml"))
 
 
+def may_be_shown(media_type: str) -> bool:
+    """Systems give source code, logs and tables all manner of types, so only these are never taken for text."""
+    return media_type in IMAGE_TYPES or is_text(media_type) or not media_type.startswith(("image/", "application/pdf"))
+
+
+def text_in(content: bytes, charset: str = "utf-8-sig") -> str | None:
+    """None if it is not text in that charset. A NUL is how UTF-16 shows when it is read as UTF-8."""
+    try:
+        text = content.decode(charset)
+    except UnicodeError:
+        return None
+    return None if "\0" in text else text
+
+
 def checked(artifact: Artifact) -> tuple[str, bytes]:
     """Its media type and bytes."""
     content = clean(artifact.content).encode() if isinstance(artifact.content, str) else bytes(artifact.content)

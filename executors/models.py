@@ -19,7 +19,7 @@ from agentruntime.executors.completion import (
     ReplyText,
     unheard,
 )
-from agentruntime.executors.files import IMAGE_TYPES, Files, is_text
+from agentruntime.executors.files import IMAGE_TYPES, Files, may_be_shown, text_in
 from agentruntime.executors.place import Place, is_cancelling, report
 from agentruntime.executors.program import MAX_DYNAMIC_INSTRUCTIONS_BYTES, OUTPUT_INSTRUCTIONS, Program
 from agentruntime.executors.signatures import explain
@@ -59,7 +59,7 @@ async def _with_attachments(message: Message, job: Job, files: Files) -> Message
     for attachment in message.attachments:
         reference = attachment.reference
         label = f"[Attachment {reference.id}, {reference.media_type}"
-        if reference.media_type not in IMAGE_TYPES and not is_text(reference.media_type):
+        if not may_be_shown(reference.media_type):
             texts.append(f"{label}, which cannot be shown]")
             continue
         try:
@@ -74,8 +74,10 @@ async def _with_attachments(message: Message, job: Job, files: Files) -> Message
             continue
         if reference.media_type in IMAGE_TYPES:
             images.append(Attachment(reference, content))
+        elif (text := text_in(content)) is None:
+            texts.append(f"{label}, which is not UTF-8 text and cannot be shown]")
         else:
-            texts.append(f"{label}]\n{clean(content.decode('utf-8-sig', 'replace'))}")
+            texts.append(f"{label}]\n{text}")
     return replace(message, text="\n\n".join(texts), attachments=tuple(images))
 
 

@@ -79,6 +79,9 @@ def test_attachments_are_sent_and_shown_and_an_empty_one_is_refused(tab, client)
     files = [("empty.txt", "text/plain", b""), ("notes.txt", "text/plain", b"kettle"), ("dot.png", "image/png", PIXEL)]
     page.locator("input[type=file]").set_input_files([{"name": n, "mimeType": t, "buffer": b} for n, t, b in files])
     expect(page.get_by_text("Cannot attach empty.txt")).to_be_visible()
+    sheet = {"name": "sums.csv", "mimeType": "application/vnd.ms-excel", "buffer": "café".encode("cp1252")}
+    page.locator("input[type=file]").set_input_files([sheet])
+    expect(page.get_by_text("Cannot attach sums.csv: The file is not UTF-8 text. Save it as UTF-8")).to_be_visible()
     say(page, "read this")
     expect(page.locator(".reply")).to_contain_text("kettle")
     page.get_by_role("button", name="image/png").click()

@@ -12,7 +12,9 @@ const MAX_TEXT_BYTES = 65_536;
 
 async function upload(file) {
   if (!file.size || file.size > MAX_FILE_BYTES) throw new Error("a file holds from 1 byte to 8 MiB");
-  const headers = { "content-type": file.type || "application/octet-stream" };
+  // Windows gives a CSV file the type of whichever spreadsheet opens it.
+  const type = /\.csv$/i.test(file.name) ? "text/csv" : file.type;
+  const headers = { "content-type": type || "application/octet-stream" };
   const response = await request("artifacts", { method: "POST", headers, body: file });
   return { name: file.name, artifact: await response.json() };
 }
