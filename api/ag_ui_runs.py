@@ -8,7 +8,7 @@ import pydantic
 from ag_ui import core
 
 from agentruntime import contract
-from agentruntime.api import approvals, bodies, conversations, following, reading, sessions
+from agentruntime.api import approvals, bodies, conversations, following, sessions
 from agentruntime.api.ag_ui_events import Run
 from agentruntime.api.call import Call
 from agentruntime.api.events import SSE_HEADERS
@@ -121,7 +121,7 @@ async def _answer(call: Call, session: int, entries: list[core.ResumeEntry]) -> 
         if (await approvals.find(call, subject))[0].root != session:
             raise NotFound("the thread has no such interrupt")
         decisions[subject] = contract.DecideApproval("approved" if approved else "denied")
-    await reading.record(call.store, session, turn, r.InputAdmitted)
+    await call.store.sessions.record(session, turn, r.InputAdmitted)
     # What has expired or been decided elsewhere meanwhile stands, and the run shows what came of it.
     for approval_id, decision in decisions.items():
         with suppress(Conflict):

@@ -27,13 +27,10 @@ routes = Routes()
 def _tool(spec: ToolSpec) -> contract.ToolDefinition:
     if spec.schema_version == "none":
         return contract.ToolDefinition(spec.name, spec.description)
-    if spec.schema_version.endswith("v1"):
-        return contract.ToolDefinition(
-            spec.name, spec.description, "agent-runtime.tool-input/v1", json.loads(spec.schema_json)
-        )
-    return contract.ToolDefinition(
-        spec.name, spec.description, "agent-runtime.tool-input/v2", json.loads(spec.schema_json)
+    version: contract.SchemaVersion = (
+        "agent-runtime.tool-input/v1" if spec.schema_version.endswith("v1") else "agent-runtime.tool-input/v2"
     )
+    return contract.ToolDefinition(spec.name, spec.description, version, json.loads(spec.schema_json))
 
 
 def _specification(revision: Revision) -> contract.AgentSpecification:

@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 from typing import Any
 
-from agentruntime.api import bodies, conversations, following, reading, sessions, turns
+from agentruntime.api import bodies, conversations, following, sessions, turns
 from agentruntime.api import openai_requests as requests
 from agentruntime.api.call import Call
 from agentruntime.api.events import SSE_HEADERS
@@ -64,7 +64,7 @@ class _Exchange:
             raise _Unanswered(502 if summary.failure else 409, f"turn_{summary.state}", why)
         reason, usage = "stop", None
         if summary.output:
-            record, _ = await reading.record(call.store, self._session, summary.output, r.OutcomeRecorded)
+            record, _ = await call.store.sessions.record(self._session, summary.output, r.OutcomeRecorded)
             reason = "length" if record.outcome.interrupted else reason
         if summary.input_tokens is not None and summary.output_tokens is not None:
             usage = {"prompt_tokens": summary.input_tokens, "completion_tokens": summary.output_tokens}

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from agentruntime import contract
+from agentruntime import contract, extensions
 from agentruntime.api.routing import Endpoint
 
 _REFERENCE = "#/components/schemas/{name}"
@@ -18,6 +18,7 @@ _PATH_TYPES: dict[str, Any] = {
     "artifact_id": contract.ArtifactID,
     "approval_id": contract.ApprovalID,
     "operation_id": contract.OperationID,
+    "token_id": extensions.TokenID,
     "revision": contract.Ordinal,
 }
 _SCHEMAS = {"application/octet-stream": {"type": "string", "format": "binary"}}

@@ -25,7 +25,7 @@ routes = Routes()
 async def inspect_tool_calls(call: Call, session_id: str, turn_id: str) -> contract.ToolCallPage:
     row = await call.session(session_id)
     turn = ids.number_in(row.key, "turn", turn_id)
-    await reading.record(call.store, row.key, turn, r.InputAdmitted)
+    await call.store.sessions.record(row.key, turn, r.InputAdmitted)
     stories = await reading.stories(call.store, row.key, turn, turn, TOOL_CALLS + 1, tools_only=True)
     calls = [timeline.tool_call(row.key, row.principal, story.operation) for story in stories.values()]
     return contract.ToolCallPage(calls[:TOOL_CALLS], len(calls) > TOOL_CALLS)

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 from contextlib import aclosing
-from typing import TypeVar
 
 from agentruntime.kernel import records as r
 from agentruntime.kernel.commands import Done
@@ -12,13 +11,6 @@ from agentruntime.kernel.timeline import Stories
 from agentruntime.kernel.writer import Mark
 from agentruntime.store.parts import Store
 from agentruntime.store.sessions import SessionRow
-
-Kind = TypeVar("Kind")
-
-
-async def record(store: Store, session: int, number: int, kind: type[Kind]) -> tuple[Kind, int]:
-    """A record that should be of this kind, and its time."""
-    return await store.sessions.record(session, number, kind)
 
 
 async def definition(store: Store, row: SessionRow) -> Definition:
@@ -55,7 +47,7 @@ async def turns(store: Store, session: int, numbers: Collection[int]) -> dict[in
 
 async def turn(store: Store, session: int, number: int) -> Done:
     """For a Turn that has not ended, `at` is the head that this is as of."""
-    await record(store, session, number, r.InputAdmitted)
+    await store.sessions.record(session, number, r.InputAdmitted)
     return (await turns(store, session, [number]))[number]
 
 

@@ -1,9 +1,5 @@
 """Tokens for tenants, end users and roles."""
 
-from typing import Annotated
-
-from msgspec import Meta
-
 from agentruntime import extensions
 from agentruntime.api.backend import LOCAL_TENANT
 from agentruntime.api.call import Call
@@ -13,8 +9,6 @@ from agentruntime.kernel import ids
 from agentruntime.kernel.views import moment, moment_if
 from agentruntime.store.sessions import Duplicate
 from agentruntime.store.tokens import StoredToken
-
-TokenID = Annotated[str, Meta(pattern=r"^tok_[A-Za-z0-9]{16}$")]
 
 routes = Routes()
 
@@ -53,7 +47,7 @@ async def create_token(call: Call, body: extensions.CreateToken) -> extensions.T
 
 
 @routes.add("GET", "/v1/admin/tokens")
-async def list_tokens(call: Call, after: TokenID | None = None, limit: Limit = 100) -> extensions.TokenPage:
+async def list_tokens(call: Call, after: extensions.TokenID | None = None, limit: Limit = 100) -> extensions.TokenPage:
     found = await call.store.tokens.page(_scope(call), ids.key_of("tok", after) if after else None, limit + 1)
     return extensions.TokenPage(*paged([token_view(each) for each in found], limit, lambda each: each.id))
 

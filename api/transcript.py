@@ -1,7 +1,9 @@
 """The owner's transcript: every original message, whatever compaction has done to what the model sees."""
 
 from contextlib import aclosing
+from typing import TypeVar
 
+import msgspec
 from msgspec.structs import replace
 
 from agentruntime import contract, extensions
@@ -18,13 +20,15 @@ from agentruntime.store.sessions import END
 
 MAX_PAGE_BYTES = 4 * 1024 * 1024
 
+Kind = TypeVar("Kind")
 routes = Routes()
 
 
 class _Transcriber:
     def __init__(self, store: Store, session: int) -> None:
         self._store, self._session = store, session
-        self.seen: dict[int, r.Record] = {}
+        self._seen: dict[int, r.Record] = {}
+        self._seen_bytes = 0
 
     def anchors(self, commit: r.Commit) -> list[tuple[int, int, r.Record]]:
         """The records at which a message may stand, each with its number and time."""
@@ -32,7 +36,9 @@ class _Transcriber:
         found: list[tuple[int, int, r.Record]] = []
         for number, record in commit.numbered():
             if isinstance(record, r.InputAdmitted | r.Proposed):
-                self.seen[number] = record
+                if self._seen_bytes < MAX_PAGE_BYTES:
+                    self._seen[number] = record
+                    self._seen_bytes += _size(record)
             elif (
                 isinstance(record, r.TurnStarted | r.Steered)
                 or (isinstance(record, r.OutcomeRecorded) and record.resolves and _may_show(record.outcome))
@@ -42,9 +48,9 @@ class _Transcriber:
                 found.append((number, commit.at, record))
         return found
 
-    async def _earlier(self, number: int, kind: type[reading.Kind]) -> reading.Kind:
-        seen = self.seen.get(number)
-        return seen if isinstance(seen, kind) else (await reading.record(self._store, self._session, number, kind))[0]
+    async def _earlier(self, number: int, kind: type[Kind]) -> Kind:
+        seen = self._seen.get(number)
+        return seen if isinstance(seen, kind) else (await self._store.sessions.record(self._session, number, kind))[0]
 
     async def messages(self, record: r.Record) -> list[tuple[int, Message]]:
         """Each with its Turn."""
@@ -71,6 +77,10 @@ class _Transcriber:
         operation = (await reading.stories(self._store, self._session, number))[number].operation
         message = None if operation.result else history.result_message(operation, None)
         return [(operation.turn, message)] if message else []
+
+
+def _size(value: object) -> int:
+    return len(msgspec.msgpack.encode(value))
 
 
 def _may_show(outcome: r.Outcome) -> bool:
@@ -106,15 +116,17 @@ async def list_messages(
         async for commit in commits:
             found = transcriber.anchors(commit)
             anchors += [a for a in (found[::-1] if backwards else found) if (a[0] < edge if backwards else a[0] > edge)]
-            size += sum(len(each.outcome.text) for _, _, each in found if isinstance(each, r.OutcomeRecorded))
+            size += sum(_size(record) for _, _, record in found)
             if size > MAX_PAGE_BYTES:
                 limit = min(limit, max(len(anchors) - 1, 1))
             if len(anchors) > limit:
                 break
-    messages = []
-    for number, at, record in anchors[:limit]:
+    messages, size, following = [], 0, None
+    for count, (number, at, record) in enumerate(anchors[:limit], 1):
         here = [_view(session, number, at, *each) for each in await transcriber.messages(record)]
         messages += here[::-1] if backwards else here
-    return extensions.MessagePage(
-        messages, ids.encode("cur", session, anchors[limit - 1][0]) if len(anchors) > limit else None
-    )
+        following = ids.encode("cur", session, number) if count < len(anchors) else None
+        # An Input is not in the record at which it stands, so its size is known only now.
+        if (size := size + _size(here)) > MAX_PAGE_BYTES:
+            break
+    return extensions.MessagePage(messages, following)

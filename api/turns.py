@@ -3,12 +3,13 @@
 import asyncio
 import json
 import time
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from typing import Annotated, Literal
 
 from msgspec import Meta
 
 from agentruntime import contract, extensions
+from agentruntime.actors.hub import Live, Watcher
 from agentruntime.actors.protocol import Committed
 from agentruntime.api import bodies, reading, workflows
 from agentruntime.api.call import Call
@@ -52,13 +53,10 @@ def _context(body: extensions.Ask | contract.SendInput) -> str:
 
 async def _check_artifacts(call: Call, parts: Parts, receipt: c.Receipt) -> None:
     try:
-        for part in parts:
-            if isinstance(part, Attachment):
-                caller, reference = call.caller, part.reference
-                if (
-                    await call.store.artifacts.locate(caller.tenant, caller.principal, reference.id)
-                ).reference != reference:
-                    raise NotFound(NO_ARTIFACT)
+        for reference in (part.reference for part in parts if isinstance(part, Attachment)):
+            located = await call.store.artifacts.locate(call.caller.tenant, call.caller.principal, reference.id)
+            if located.reference != reference:
+                raise NotFound(NO_ARTIFACT)
     except NotFound:
         if not await call.earlier(receipt):
             raise
@@ -117,25 +115,29 @@ async def outcome(call: Call, session: int, number: int, deadline: float) -> c.D
             done = await reading.turn(call.store, session, number)
             assert done.turn is not None
             if done.turn.output:
-                done.text = (await reading.record(call.store, session, done.turn.output, r.OutcomeRecorded))[
-                    0
-                ].outcome.text
+                output, _ = await call.store.sessions.record(session, done.turn.output, r.OutcomeRecorded)
+                done.text = output.outcome.text
             if done.turn.completed_at or done.need or hub.closing or time.monotonic() >= deadline:
                 return done
-            watcher.head, news = done.at, False
-            try:
+            watcher.head = done.at
+            with suppress(TimeoutError):
                 async with asyncio.timeout(deadline - time.monotonic()):
-                    while not news and not hub.closing:
-                        for notice in await watcher.take():
-                            if isinstance(notice, Committed):
-                                commit = r.decode_commit(notice.body) if notice.body else None
-                                if not commit or commit.after > watcher.head:
-                                    news = True
-                                elif commit.head > watcher.head:
-                                    watcher.head = commit.head
-                                    news |= any(isinstance(each, _TURNING_POINTS) for each in commit.records)
-            except TimeoutError:
-                continue
+                    while not hub.closing and not _has_news(watcher, await watcher.take()):
+                        pass
+
+
+def _has_news(watcher: Watcher, notices: list[Live]) -> bool:
+    """Whether a Turn may have ended or come to need a person. It moves the watcher past commits that say neither."""
+    for notice in notices:
+        if isinstance(notice, Committed):
+            commit = r.decode_commit(notice.body) if notice.body else None
+            if not commit or commit.after > watcher.head:
+                return True
+            if commit.head > watcher.head:
+                watcher.head = commit.head
+                if any(isinstance(each, _TURNING_POINTS) for each in commit.records):
+                    return True
+    return False
 
 
 async def _current(call: Call, session: int, reply: c.Done | StoredReceipt) -> contract.Turn:
@@ -170,7 +172,7 @@ async def _command_turn(call: Call, session: int, command: c.CancelTurn | c.Stee
     except Conflict:
         # The writer knows only the Turns that have not ended, so it cannot tell an old one from none.
         await call.earlier(receipt)
-        await reading.record(call.store, session, command.turn, r.InputAdmitted)
+        await call.store.sessions.record(session, command.turn, r.InputAdmitted)
         raise
 
 

@@ -11,13 +11,14 @@ from pathlib import Path
 from typing import TypeVar
 
 from agentruntime.client import Client, KeepAlive, Reply, Stream, new_idempotency_key
+from agentruntime.client.readers import StreamItem
 from agentruntime.client.replies import Piece
 from agentruntime.client.routes import MAX_WAIT_SECONDS
+from agentruntime.client.wire import BINARY
 from agentruntime.cluster.display import Exit, note, progress, quoted, say, say_json, say_transcript
 from agentruntime.cluster.manage import paged, recent_messages
-from agentruntime.contract import MAX_ARTIFACT_BYTES, Event, EventGap, SessionView
+from agentruntime.contract import MAX_ARTIFACT_BYTES, ArtifactReference, Event, EventGap, SessionView
 from agentruntime.errors import Conflict, InvalidInput, StreamGap, TransportError, Unavailable
-from agentruntime.executors.files import is_text
 from agentruntime.extensions import Chunk, Delta, Need, Reset
 from agentruntime.text import byte_length, clean
 
@@ -29,6 +30,7 @@ RECENT_MESSAGE_COUNT = 20
 _OPENING_EVENTS = ("input.accepted", "turn.started")
 _ROUTINE_EVENTS = (*_OPENING_EVENTS, "turn.succeeded", "turn.failed", "turn.cancelled")
 _RESET_NOTE = "[The text above was abandoned; the reply starts again.]"
+_GAP_NOTE = "[That cursor is unknown or has expired. Going on from the earliest event that is kept.]"
 _REMEDIES: dict[Need, str] = {
     "approval": "Someone with the required role can find it with `agentruntime approvals`.",
     "unknown": "An admin can find it with `agentruntime settle`.",
@@ -38,16 +40,13 @@ _REMEDIES: dict[Need, str] = {
 
 
 def ask(client: Client, args: Namespace) -> Exit:
-    text = _checked(
-        sys.stdin.read(MAX_TEXT_BYTES + 1).removesuffix("\n") if args.text == ["-"] else " ".join(args.text)
-    )
-    files = [_attachment(file) for file in args.attach]
-    pieces: list[Piece] = [text, *(client.upload_artifact(*file) for file in files)]
+    text = _checked(_piped() if args.text == ["-"] else " ".join(args.text))
+    pieces: list[Piece] = [text, *(_upload(client, file) for file in args.attach)]
     session_id = _session(client, args)
     note(f"Session {session_id}")
     deadline = time.monotonic() + args.wait
     with progress("Working"):
-        reply = client.ask(session_id, pieces if files else text, wait=min(args.wait, MAX_WAIT_SECONDS))
+        reply = client.ask(session_id, pieces if args.attach else text, wait=min(args.wait, MAX_WAIT_SECONDS))
         while not (reply.done or reply.needs) and (left_seconds := deadline - time.monotonic()) > 0:
             reply = client.reply(session_id, reply.turn.id, wait=min(left_seconds, MAX_WAIT_SECONDS))
     succeeded = reply.status == "succeeded"
@@ -70,29 +69,31 @@ def ask(client: Client, args: Namespace) -> Exit:
     return Exit.NEEDS_PERSON if reply.needs else Exit.STILL_RUNNING
 
 
+def _piped() -> str:
+    return sys.stdin.read(2 * MAX_TEXT_BYTES).removeprefix("\ufeff").removesuffix("\n").removesuffix("\r")
+
+
 def _checked(text: str) -> str:
     if not text.strip():
         raise InvalidInput("the message is empty")
-    if byte_length(clean(text)) > MAX_TEXT_BYTES:
+    # Bytes that Python could not decode have become surrogates.
+    if clean(text) != text:
+        raise InvalidInput("the message is not UTF-8 text: convert it, as with `iconv -f windows-1252 -t utf-8`")
+    if byte_length(text) > MAX_TEXT_BYTES:
         raise InvalidInput(f"the message is over {MAX_TEXT_BYTES} bytes: send it as a file, with `ask --attach`")
     return text
 
 
-def _attachment(file: Path) -> tuple[bytes, str]:
+def _upload(client: Client, file: Path) -> ArtifactReference:
+    media_type, compression = mimetypes.guess_type(file)
     try:
         with file.expanduser().open("rb") as opened:
             content = opened.read(MAX_ARTIFACT_BYTES + 1)
+        return client.upload_artifact(content, media_type if media_type and not compression else BINARY)
     except OSError as error:
         raise InvalidInput(f"cannot read {str(file)!r}: {error.strerror}") from None
-    if not 0 < len(content) <= MAX_ARTIFACT_BYTES:
-        raise InvalidInput(f"cannot attach {str(file)!r}: a file holds 1 byte to {MAX_ARTIFACT_BYTES >> 20} MiB")
-    media_type, compression = mimetypes.guess_type(file)
-    is_utf8 = b"\0" not in content and content.decode(errors="ignore").encode() == content
-    if compression or not media_type:
-        return content, "text/plain" if is_utf8 else "application/octet-stream"
-    if is_text(media_type) and not is_utf8:
-        raise InvalidInput(f"cannot attach {str(file)!r}: it is not UTF-8 text. Save it as UTF-8")
-    return content, media_type
+    except InvalidInput as error:
+        raise InvalidInput(f"cannot attach {str(file)!r}: {error}") from None
 
 
 def _session(client: Client, args: Namespace) -> str:
@@ -165,12 +166,19 @@ class _Screen:
 def follow(client: Client, args: Namespace) -> Exit:
     # A wrong address or ID fails here at once, and is not mistaken for a restart.
     client.inspect_session(args.id)
-    screen = _Screen()
-    stream = client.stream(args.id, after=args.after, keep_alives=True)
+    screen, after = _Screen(), args.after
+    while _follow_to_gap(client.stream(args.id, after=after, keep_alives=True), screen, args.json):
+        after = None
+    return Exit.OK
+
+
+def _follow_to_gap(stream: Stream[StreamItem], screen: _Screen, as_json: bool) -> bool:
+    """Whether it ended at a gap, and not with its Session."""
+    item = None
     for item in _reconnecting(stream):
         if isinstance(item, KeepAlive | Delta):
             continue
-        if args.json:
+        if as_json:
             name = "gap" if isinstance(item, EventGap) else type(item).__name__.lower()
             say_json({"type": name, "cursor": stream.cursor, "data": item}, indent=None)
         elif isinstance(item, Chunk):
@@ -179,8 +187,8 @@ def follow(client: Client, args: Namespace) -> Exit:
             screen.end_line()
             say(f"[{item.occurred_at.astimezone():%H:%M:%S} {item.kind} {item.turn_id or item.session_id}]")
         else:
-            screen.note(_RESET_NOTE if isinstance(item, Reset) else "[Earlier events are no longer kept.]")
-    return Exit.OK
+            screen.note(_RESET_NOTE if isinstance(item, Reset) else _GAP_NOTE)
+    return isinstance(item, EventGap)
 
 
 def chat(client: Client, args: Namespace) -> Exit:

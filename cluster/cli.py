@@ -1,14 +1,12 @@
 """The `agentruntime` command. Client commands must start quickly, so the server is imported only when needed."""
 
 import argparse
-import sys
 from collections.abc import Sequence
 
 from agentruntime.cluster import client_commands
+from agentruntime.cluster.display import Exit, note
 from agentruntime.cluster.flags import add_flags, read_settings
 from agentruntime.errors import AgentRuntimeError
-
-INTERRUPTED = 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -16,10 +14,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         status: int = arguments.run(arguments)
     except AgentRuntimeError as error:
-        print("agentruntime:", *(line.strip() for line in str(error).splitlines()), file=sys.stderr)
-        return 1
+        note(" ".join(["agentruntime:", *(line.strip() for line in str(error).splitlines())]))
+        return Exit.ERROR
     except KeyboardInterrupt:
-        return INTERRUPTED
+        return Exit.INTERRUPTED
     return status
 
 

@@ -93,18 +93,18 @@ def _register_tokens(subparsers: Subparsers) -> None:
     _add_id(_action(actions, "revoke", "manage:revoke_token", "revoke a token"), "the token's ID, not its secret")
 
 
-def add_connection_options(parser: argparse.ArgumentParser) -> None:
+def _add_connection_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--url", help="the runtime (default: AGENT_RUNTIME_URL, else the data folder's)")
     parser.add_argument("--token", help="the credential (default: AGENT_RUNTIME_TOKEN, else the data folder's)")
     parser.add_argument("--data-dir", type=Path, metavar="DIR", help="the data folder (default: .agentruntime)")
 
 
-def connect(args: argparse.Namespace, *, admin: bool = False) -> "Client":
+def _connect(args: argparse.Namespace) -> "Client":
     # httpx loads a command line of its own whenever rich and click are installed, which doubles our start-up time.
     sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     from agentruntime.client import Client
 
-    return Client.from_env(admin=admin, url=args.url, token=args.token, data_dir=args.data_dir)
+    return Client.from_env(admin=args.admin, url=args.url, token=args.token, data_dir=args.data_dir)
 
 
 def _command(
@@ -126,7 +126,7 @@ def _parser(
     parser: argparse.ArgumentParser = subparsers.add_parser(
         name, help=summary, description=summary, argument_default=default
     )
-    add_connection_options(parser)
+    _add_connection_options(parser)
     if prints_data:
         parser.add_argument("--json", action="store_true", help="print JSON")
     parser.set_defaults(run=_runner(target))
@@ -137,11 +137,11 @@ def _runner(target: str) -> Callable[[argparse.Namespace], int]:
     module, _, function = target.partition(":")
 
     def run(args: argparse.Namespace) -> int:
-        for file, errors in ((sys.stdin, "replace"), (sys.stdout, "backslashreplace")):
+        for file, errors in ((sys.stdin, "surrogateescape"), (sys.stdout, "backslashreplace")):
             if isinstance(file, io.TextIOWrapper):
                 file.reconfigure(errors=errors)
         try:
-            with connect(args, admin=args.admin) as client:
+            with _connect(args) as client:
                 return int(getattr(import_module(f"agentruntime.cluster.{module}"), function)(client, args))
         except (TransportError, NotConfigured) as error:
             note(f"agentruntime: {error}")
@@ -181,8 +181,9 @@ def _count(text: str) -> int:
 
 def _amount(kind: type[float]) -> Callable[[str], float]:
     def amount(text: str) -> float:
-        # Commas only in threes, so that a decimal comma is refused and not read as a hundred times more.
-        return kind(re.sub(r"^\$|,(?=\d{3}(\D|$))", "", text.strip()))
+        # Commas only in threes, so that a decimal comma is refused and not read as many times more.
+        number = text.strip().removeprefix("$")
+        return kind(number.replace(",", "") if re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+(\.\d*)?", number) else number)
 
     return amount
 

@@ -48,8 +48,6 @@ def join_ray(address: str) -> str | None:
     """Connect this process to a cluster, and return its dashboard's URL."""
     import ray  # Here, since Ray reads its settings from the environment when it is imported.
 
-    # The dashboard would show this process's command line, whose URLs may hold passwords.
-    ray._private.utils.get_entrypoint_name = lambda: "agentruntime serve"
     # Ray would show the whole command line as the job's, with any password in --database-url or --redis-url.
     ray._private.utils.get_entrypoint_name = lambda: "agentruntime serve"
     try:

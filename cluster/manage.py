@@ -1,4 +1,4 @@
-"""The commands that inspect and decide: `sessions`, `approvals`, `approve`, `deny`, `settle` and `tokens`."""
+"""The commands that inspect and decide: Sessions, budgets, approvals, unknown outcomes, tokens and sign-in links."""
 
 from argparse import Namespace
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -11,7 +11,6 @@ import msgspec
 
 from agentruntime.budget import Budget
 from agentruntime.client import Client
-from agentruntime.client.environment import locate
 from agentruntime.cluster.client_commands import BUDGET_METRICS
 from agentruntime.cluster.display import Exit, note, say, say_json, say_table, say_transcript
 from agentruntime.contract import Approval
@@ -212,7 +211,6 @@ def revoke_token(client: Client, args: Namespace) -> Exit:
 
 
 def console_link(client: Client, args: Namespace) -> Exit:
-    base_url, _ = locate(args.url, args.token, args.data_dir, admin=True)
-    link = f"{base_url.rstrip('/')}/#code={client.create_sign_in_code().code}"
+    link = f"{client.base_url}/#code={client.create_sign_in_code().code}"
     note("This link works once, within 15 minutes.")
     return _report(args, {"url": link}, link)

@@ -32,6 +32,7 @@ TurnState = Literal["queued", "running", "waiting_for_approval", "succeeded", "f
 ApprovalState = Literal["pending", "approved", "denied", "expired", "cancelled"]
 ToolCallState = Literal["intent", "awaiting_approval", "authorized", "executing", "succeeded", "failed", "uncertain"]
 PolicyDecision = Literal["denied", "requires_approval", "allowed"]
+SchemaVersion = Literal["agent-runtime.tool-input/v1", "agent-runtime.tool-input/v2"]
 Verb = Literal["execute", "restart", "write", "delete"]
 Target = Literal["workspace-service", "sandbox-process", "artifact", "network-request"]
 
@@ -58,7 +59,7 @@ class ErrorEnvelope(Body, frozen=True):
 class ToolDefinition(Body, frozen=True):
     name: SafeName
     description: Annotated[str, Meta(min_length=1, max_length=4096)]
-    input_schema_version: Literal["agent-runtime.tool-input/v1", "agent-runtime.tool-input/v2"] | None = None
+    input_schema_version: SchemaVersion | None = None
     input_schema: dict[str, Any] | None = None
 
 

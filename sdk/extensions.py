@@ -30,6 +30,7 @@ from agentruntime.contract import (
 )
 
 Principal = Annotated[str, Meta(min_length=1, max_length=128, pattern=r"^[A-Za-z0-9._@+:|-]+$(?!\n)")]
+TokenID = Annotated[str, Meta(pattern=r"^tok_[A-Za-z0-9]{16}$(?!\n)")]
 Need = Literal["approval", "unknown", "budget", "stalled"]
 """What a person must do: decide an Approval, settle an unknown, raise a budget, or restore a workflow's code."""
 Stage = Literal["pending", "awaiting_grant", "authorized", "attempt_recorded", "dispatched", "resolved", "unknown"]

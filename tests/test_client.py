@@ -534,7 +534,7 @@ def test_from_env_prefers_variables_to_files(tmp_path, monkeypatch):
     monkeypatch.setenv("AGENT_RUNTIME_DATA_DIR", str(tmp_path))
     with pytest.raises(NotConfigured, match="agentruntime serve"):
         used()
-    (tmp_path / "developer.token").write_text("filed\n")
+    (tmp_path / "developer.token").write_bytes("filed\r\n".encode("utf-8-sig"))
     (tmp_path / "admin.token").write_text("boss\n")
     assert used() == ("http://127.0.0.1:8088/v1/agents", "filed")
     (tmp_path / "url").write_text("http://127.0.0.1:2/\n")

@@ -88,7 +88,12 @@ def messages(*texts):
 
 def test_ask_uses_the_only_agent_and_prints_an_inert_reply(run):
     ran = run(
-        "ask -", agents("only"), CREATED, answer({"turn": canned.turn("running")}, 202), replied(HOSTILE), typed="hi\n"
+        "ask -",
+        agents("only"),
+        CREATED,
+        answer({"turn": canned.turn("running")}, 202),
+        replied(HOSTILE),
+        typed="\ufeffhi\r\n",
     )
     assert (ran.code, ran.out, ran.err) == (0, HARMLESS + "\n", f"Session {SESSION}\n")
     assert (ran.body(1), ran.body(2)) == ({"agent": "only"}, {"text": "hi"})
@@ -114,6 +119,7 @@ def test_ask_uploads_an_attachment(run, tmp_path):
     [
         ("ask hi", [agents("b", "a")], "--agent: a, b"),
         ("ask -", [], "empty"),
+        ("ask caf\udce9", [], "not UTF-8"),
         ("ask --attach absent hi", [], "cannot read"),
     ],
 )
@@ -227,6 +233,13 @@ def test_sessions_show_and_follow(run):
     assert [(line["type"], line["cursor"]) for line in lines] == [("chunk", cursor(1)), ("event", cursor(2))]
 
 
+def test_follow_goes_on_from_the_earliest_event_after_a_gap(run):
+    gap = events(canned.frame("gap", {"requested_after": cursor(9), "inspect_session": True}))
+    ran = run(f"sessions follow {SESSION} --after {cursor(9)}", IDLE, gap, events(happened(2, "session.completed")))
+    assert (ran.code, ran.requests[-1].headers.get("Last-Event-ID")) == (0, None)
+    assert "unknown or has expired" in ran.err and "session.completed" in ran.out
+
+
 def test_sessions_cancel_drains_the_queue_before_the_active_turn(run):
     queued = canned.turn("queued", id="turn_" + "b" * 16)
     busy = answer(canned.session_view(active_turn=canned.turn("running"), queued_turns=[queued], queued_turn_count=1))
@@ -310,8 +323,9 @@ def test_a_budget_is_raised_by_amounts_as_people_type_them(run):
     script = run(f"sessions budget {SESSION} --usd $1,000.50", answer(view))
     assert json.loads(script.requests[0].content) == {"usd": 1000.5}
     assert script.out.splitlines()[2].split() == ["usd", "0.25", "0", "1,000.5"]
-    with pytest.raises(SystemExit):
-        run(f"sessions budget {SESSION} --usd 2,50")
+    for decimal_comma in ("2,50", "0,500", "1.000,500"):
+        with pytest.raises(SystemExit):
+            run(f"sessions budget {SESSION} --usd {decimal_comma}")
 
 
 def test_long_work_is_counted_on_a_terminal_and_then_wiped(monkeypatch):

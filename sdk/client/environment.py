@@ -33,9 +33,11 @@ def _variable(name: str) -> str:
 
 def _file(file: Path) -> str:
     try:
-        return file.read_text(errors="replace").strip()
+        return file.read_text("utf-8-sig").strip()
     except FileNotFoundError:
         return ""
+    except UnicodeDecodeError:
+        raise NotConfigured(f"{file} is not UTF-8 text: save it as UTF-8") from None
     except OSError as error:
         raise NotConfigured(f"cannot read {file}: {error.strerror}") from None
 

@@ -118,7 +118,7 @@ class _SessionReader(Reader[T]):
         self._session_id = session_id
         self._keep_alives = keep_alives
         self._bounds = bounds
-        self._session_ended = False
+        self._may_end = False
 
     def call(self) -> Call:
         headers = {"Accept": _EVENT_STREAM} | ({"Last-Event-ID": self.cursor} if self.cursor else {})
@@ -161,12 +161,12 @@ class _SessionReader(Reader[T]):
             item = decode(bytes(data), _KINDS[name])
         if fields.get(b"id") and not isinstance(item, Delta):
             self.cursor = fields[b"id"].decode(errors="replace")
-        if isinstance(item, Event) and item.kind in _SESSION_ENDS:
-            self._session_ended = True
+        if isinstance(item, EventGap) or (isinstance(item, Event) and item.kind in _SESSION_ENDS):
+            self._may_end = True
         return item
 
     def finish(self) -> Steps[None]:
-        if self._session_ended:
+        if self._may_end:
             return
         # A stream that was resumed after the Session's last event ends in silence, as does one that was cut.
         view = yield from get(SessionView, path("sessions", self._session_id))

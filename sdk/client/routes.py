@@ -8,6 +8,7 @@ from agentruntime.client.binding import route, streamed
 from agentruntime.client.readers import ArtifactReader, EventReader, Reader, StreamItem, TextItem, TextReader
 from agentruntime.client.replies import NEEDS, Content, Reply, parts
 from agentruntime.client.wire import (
+    BINARY,
     Bounds,
     Call,
     Steps,
@@ -258,7 +259,7 @@ class SessionRoutes:
 
     @streamed
     def stream(self, session_id: str, *, after: str | None = None, keep_alives: bool = False) -> Reader[StreamItem]:
-        """Everything in a Session, from its start or after a cursor, until it ends."""
+        """Everything in a Session, from its start or after a cursor, until it ends or gives an `EventGap`."""
         return EventReader(session_id, after, keep_alives, self.bounds)
 
     @streamed
@@ -275,10 +276,11 @@ class SessionRoutes:
 
     @route
     def upload_artifact(
-        self, content: bytes, media_type: str = "application/octet-stream", *, idempotency_key: str | None = None
+        self, content: bytes, media_type: str = BINARY, *, idempotency_key: str | None = None
     ) -> Steps[ArtifactReference]:
+        """Text must be UTF-8, or have its charset in `media_type`. It is kept as UTF-8."""
         if not 0 < len(content) <= self.bounds.artifact_bytes:
-            raise InvalidInput(f"an artifact holds 1 to {self.bounds.artifact_bytes} bytes")
+            raise InvalidInput(f"an artifact holds 1 to {self.bounds.artifact_bytes:,} bytes")
         headers = {"Content-Type": media_type.strip()}
         call = mutation("POST", path("artifacts"), idempotency_key, headers=headers, content=content, statuses=(201,))
         return (yield call).decoded(ArtifactReference)

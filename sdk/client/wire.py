@@ -28,6 +28,7 @@ from agentruntime.text import byte_length, clean, clean_value
 T = TypeVar("T")
 
 JSON = "application/json"
+BINARY = "application/octet-stream"
 MAX_FAILURE_BYTES = 128 * 1024
 _MAX_MESSAGE_BYTES = 1024
 _GATEWAY_STATUSES = (502, 503, 504)

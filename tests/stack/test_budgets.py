@@ -8,7 +8,7 @@ from agentruntime.errors import Conflict, DefinitionError, InvalidInput, NotFoun
 from agentruntime.executors.program import Program
 from tests.support.conversations import APPS, children, connect, environment, kinds, plain_http, start
 from tests.support.model_server import CallTool, Cut, Finish, Gate
-from tests.support.services import unique_name, until
+from tests.support.services import until
 
 
 @pytest.fixture(scope="module")
@@ -16,23 +16,6 @@ def server(shared_server, model_server, effects):
     env = environment(model_server, effects) | {"CAPPED": "1"}
     with shared_server(APPS / "conversations.py", "--session-actors", 1, env=env) as server:
         yield server
-
-
-@pytest.fixture
-def client(server):
-    with connect(server) as client:
-        yield client
-
-
-@pytest.fixture
-def admin(server):
-    with connect(server, server.admin_token) as client:
-        yield client
-
-
-@pytest.fixture
-def key():
-    return unique_name()
 
 
 def using(input_tokens, output_tokens):

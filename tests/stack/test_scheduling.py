@@ -34,12 +34,6 @@ def server(shared_server, model_server, effects):
         yield server
 
 
-@pytest.fixture
-def client(server):
-    with connect(server) as client:
-        yield client
-
-
 def test_a_tree_wider_and_deeper_than_slots_and_actors_completes_when_elastic(client):
     count_leaves(client)
 

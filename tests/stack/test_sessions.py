@@ -14,7 +14,7 @@ from agentruntime.errors import Conflict, NotFound, RequestError, Unavailable
 from agentruntime.kernel import ids
 from tests.support.conversations import APPS, children, connect, environment, kinds, plain_http, query, start
 from tests.support.model_server import CallTool, Gate, Status
-from tests.support.services import unique_name, until
+from tests.support.services import until
 
 LARGE = random.Random(0).randbytes(1_000_000)
 
@@ -23,23 +23,6 @@ LARGE = random.Random(0).randbytes(1_000_000)
 def server(shared_server, model_server, effects):
     with shared_server(APPS / "conversations.py", "--session-actors", 1, env=environment(model_server, effects)) as it:
         yield it
-
-
-@pytest.fixture
-def client(server):
-    with connect(server) as client:
-        yield client
-
-
-@pytest.fixture
-def admin(server):
-    with connect(server, server.admin_token) as client:
-        yield client
-
-
-@pytest.fixture
-def key():
-    return unique_name()
 
 
 @pytest.fixture(scope="module")
@@ -144,6 +127,50 @@ def test_text_and_images_reach_the_model_in_this_turn_and_the_next(client, model
         assert text["text"].endswith("Grüße")
         assert image["image_url"]["url"] == f"data:image/png;base64,{base64.b64encode(LARGE).decode()}"
     assert len(script.requests) == 2 and client.list_messages(session).messages[0].attachments == [notes, picture]
+
+
+@pytest.mark.parametrize(
+    ("media_type", "encoding", "seen"),
+    [
+        ("text/csv; charset=windows-1252", "cp1252", "]\nGrüße €"),
+        ('Text/Plain;format=flowed; Charset="UTF-16"', "utf-16", "]\nGrüße €"),
+        ("application/json; charset=utf-8", "utf-8-sig", "]\nGrüße €"),
+        ("application/x-sh", "utf-8", "]\nGrüße €"),
+        ("application/octet-stream", "cp1252", "is not UTF-8 text and cannot be shown]"),
+    ],
+)
+def test_text_is_read_by_its_declared_charset_and_never_misread(client, model_server, media_type, encoding, seen):
+    script, file = model_server.script("Seen."), client.upload_artifact("Grüße €".encode(encoding), media_type)
+    client.ask(client.create_session("talker").id, [script.key, file])
+    assert script.requests[0].user_texts[0].endswith(seen)
+
+
+@pytest.mark.parametrize(
+    ("media_type", "content", "cause"),
+    [
+        ("text/plain", "café".encode("cp1252"), "not UTF-8 text. Save it as UTF-8, or name its charset"),
+        ("text/plain", "cafe".encode("utf-16-le"), "not UTF-8 text"),
+        ("text/plain; charset=us-ascii", "café".encode(), "not ASCII text"),
+        *((f"text/plain; charset={name}", b"cafe", "not a known one") for name in ("klingon", "punycode", "zlib")),
+    ],
+)
+def test_text_that_is_not_in_its_charset_is_refused_by_uploads_and_front_ends(server, media_type, content, cause):
+    file = {"file_data": f"data:{media_type};base64,{base64.b64encode(content).decode()}"}
+    chat = {"model": "talker", "messages": [{"role": "user", "content": [{"type": "file", "file": file}]}]}
+    with plain_http(server) as http:
+        uploaded = http.post("/v1/artifacts", content=content, headers={"Content-Type": media_type})
+        for answer in (uploaded, http.post("/v1/chat/completions", json=chat)):
+            assert answer.status_code == 400 and cause in answer.json()["error"]["message"]
+
+
+@pytest.mark.parametrize("order", ["asc", "desc"])
+def test_a_page_of_large_inputs_is_cut_short_and_goes_on(client, order):
+    session = client.create_session("reciter").id
+    for _ in range(4):
+        client.ask(session, ["1 1 ".ljust(65536, "a")] * 32)
+    first = client.list_messages(session, order=order)
+    rest = client.list_messages(session, order=order, after=first.next)
+    assert [sum(each.role == "user" for each in page.messages) for page in (first, rest)] == [2, 2]
 
 
 def test_a_tools_artifacts_are_indexed_and_its_image_reaches_the_model(client, model_server):

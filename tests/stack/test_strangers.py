@@ -131,7 +131,9 @@ def test_an_attached_file_is_read_from_any_path_and_without_its_byte_order_mark(
     assert WORDS in shown and "\ufeff" not in shown
     (other := file.with_suffix(".txt")).write_bytes("café".encode("cp1252"))
     refused = subprocess.run([*command, "--attach", other, "Hello"], env=environment, capture_output=True)
-    assert refused.returncode and b"Save it as UTF-8" in refused.stderr
+    assert refused.returncode and b"Save it as UTF-8" in refused.stderr and other.name.encode() in refused.stderr
+    piped = subprocess.run([*command, "-"], input=other.read_bytes(), env=environment, capture_output=True)
+    assert piped.returncode and b"not UTF-8" in piped.stderr
 
 
 def test_a_token_that_floods_is_told_to_wait_and_others_are_served(site):

@@ -242,7 +242,7 @@ def test_expired_events_give_a_gap_and_leave_the_transcript(servers, near):
     gap = EventGap(cursor, True, kept[0].cursor)
     assert (near.list_events(session, after=cursor).gap, near.inspect_session(session).recent_events) == (gap, kept)
     with near.stream(session, after=cursor) as stream:
-        assert next(stream) == gap
+        assert list(stream) == [gap]
     assert [message.text for message in near.list_messages(session).messages][::2] == ["old", "new"]
 
 
