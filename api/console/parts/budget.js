@@ -46,7 +46,8 @@ export function meters(budget, metrics = Object.keys(METRICS)) {
 
 function parsed(metric, text) {
   // Commas only in threes, so that a decimal comma is refused and not read as many times more.
-  const plain = text.replace(/[\s_$]/g, "").replace(/^[1-9]\d{0,2}(,\d{3})+(?!\d)/, (whole) => whole.replaceAll(",", ""));
+  const thousands = /^[1-9]\d{0,2}(,\d{3})+(?!\d)/;
+  const plain = text.replace(/[\s_$]/g, "").replace(thousands, (whole) => whole.replaceAll(",", ""));
   const [, digits, suffix] = plain.toLowerCase().match(/^(\d*\.?\d+)([km]?)$/) ?? [];
   if (!digits) throw new Error(`"${text}" is not an amount. Write one such as 50,000, 50k or 2.50.`);
   const amount = digits * ({ k: 1e3, m: 1e6 }[suffix] ?? 1);
