@@ -10,7 +10,18 @@ from typing import Literal
 import msgspec
 from pydantic import BaseModel, SecretStr
 
-from agentruntime import Agent, App, ApprovalRule, FunctionModel, OpenAIModel, ToolContext, ToolError, ToolRequest, tool
+from agentruntime import (
+    Agent,
+    App,
+    ApprovalRule,
+    FunctionModel,
+    OpenAIModel,
+    ToolContext,
+    ToolError,
+    ToolRequest,
+    tool,
+    workflow,
+)
 from tests.support.effects import Effects
 
 effects = Effects.from_env()
@@ -181,6 +192,16 @@ def parrot(messages):
     return [ToolRequest("ping", {})] if messages[-1].role == "user" else f"{messages[0].text} {messages[-1].text}"
 
 
+@workflow
+async def tally(ctx, text: str) -> str:
+    return await ctx.event("add", str)
+
+
+@tally.view
+def kept(state):
+    return dict(state)
+
+
 model = OpenAIModel("scripted", max_attempts=3)
 app = App(
     agents=[
@@ -190,6 +211,7 @@ app = App(
         Agent("typed", model=model, output=Line),
         Agent("parrot", model=FunctionModel(parrot), tools=[ping]),
     ],
+    workflows=[tally],
     models={"balanced": model},
     tools=[ping, total],
     lifespan=plain_lifespan if os.environ.get("PLAIN_LIFESPAN") else async_lifespan,

@@ -4,7 +4,7 @@ FUZZ_EXAMPLES=100 looks further.
 """
 
 import os
-from collections import defaultdict
+import re
 
 import pytest
 import schemathesis
@@ -12,7 +12,11 @@ from hypothesis import HealthCheck, Phase, given, settings
 from schemathesis import GenerationMode
 from schemathesis.specs.openapi.checks import content_type_conformance, response_schema_conformance
 
+from agentruntime import Budget
 from tests.stack.bank import call
+from tests.stack.holdings import Holdings, body_for
+from tests.stack.test_contract import AGENT
+from tests.support.model_server import Finish
 
 SEEDED = settings(
     max_examples=int(os.environ.get("FUZZ_EXAMPLES", 5)),
@@ -21,44 +25,34 @@ SEEDED = settings(
     phases=[Phase.generate],
     suppress_health_check=list(HealthCheck),
 )
-STREAMS = ("/v1/sessions/{session_id}/stream",)
-HELLO = {"id": "1", "role": "user", "content": "Hello"}
-NEEDED = {
-    "ask": {"text": "Hello"},
-    "steer": {"text": "Hello"},
-    "completions": {"model": "parrot", "messages": [HELLO]},
-    "{agent}": {"threadId": "t", "runId": "r", "messages": [HELLO], "tools": [], "context": []},
-}
-"""What a body must have to get past rules that the schema cannot state, by the end of the path."""
+STREAM = "/v1/sessions/{session_id}/stream"
+PARTLY_STATED = ("/ask", "/steer", "/chat/completions", "/ag-ui/{agent}")
+"""Their bodies have rules that the schema cannot state."""
 CHECKS = [schemathesis.checks.not_a_server_error, content_type_conformance, response_schema_conformance]
 
 
 @pytest.fixture(scope="module")
-def subjects(bank):
-    """An admin in a tenant of its own, and one of everything that a route can name."""
-    admin, _ = bank.tenant()
-    run = bank.start([call("guarded"), call("once", "raise")], client=admin)
-    run.reaches("awaiting_approval", "uncertain")
-    [approval], [unknown] = admin.list_approvals().approvals, admin.http.get("/v1/operations").json()["operations"]
-    agent = admin.http.post("/v1/admin/agents", json={"name": "a", "model_profile": "balanced", "instructions": "Hi."})
-    admin.http.post("/v1/admin/policies", json={"name": "a", "rules": [{"tool_name": "t", "decision": "denied"}]})
-    return admin, {
-        "session_id": run.session,
-        "turn_id": run.turn,
-        "approval_id": approval.id,
-        "operation_id": unknown["id"],
-        "agent_id": agent.json()["id"],
-        "revision_id": agent.json()["revision_id"],
-        "agent_revision_id": agent.json()["revision_id"],
-        "artifact_id": admin.upload_artifact(b"words", "text/plain").id,
-        "token_id": admin.create_token("spare").id,
-        "policy_name": "a",
-        "revision": 1,
-        "expected_revision": 1,
-        "agent": "parrot",
-        "name": "parrot",
-        "model_profile": "balanced",
-    }
+def operations(bank):
+    schema = schemathesis.openapi.from_dict(bank.admin.http.get("/openapi.json").json())
+    return sorted((each.ok() for each in schema.get_all_operations()), key=least_destructive_first)
+
+
+@pytest.fixture
+def holdings(bank):
+    """Its `owner` is its Sessions' owner and an admin too, so that one token reaches every subject."""
+    holdings = Holdings(bank)
+    holdings.owner = owner = bank.person("ada", "admin", tenant=holdings.ada.me().tenant)
+    holdings.ended = owner.cancel_session(owner.create_session("parrot").id).id
+    return holdings
+
+
+def status_of(case, client):
+    """Raises unless the answer is as the document says."""
+    if case.path.endswith(("/ask", "/reply")):
+        case.query = {**(case.query if isinstance(case.query, dict) else {}), "wait": 0}
+    response = case.call(client.base_url, headers={"Authorization": f"Bearer {client.token}"}, timeout=90)
+    case.validate_response(response, checks=CHECKS)
+    return response.status_code
 
 
 def least_destructive_first(operation):
@@ -66,32 +60,68 @@ def least_destructive_first(operation):
     return ["get", "post", "delete"].index(operation.method.lower()), ends, "/turns/" not in operation.path
 
 
-def test_every_route_answers_generated_requests_as_it_says(bank, subjects):
-    admin, real = subjects
-    schema = schemathesis.openapi.from_dict(admin.http.get("/openapi.json").json())
-    operations = [each.ok() for each in schema.get_all_operations()]
-    statuses, failures = defaultdict(set), {}
+def particulars(bank, holdings):
+    """By the end of the path: what takes the place of the holdings' own subjects, for a route to succeed."""
+    owner = holdings.owner
+
+    def new(agent, **options):
+        return owner.create_session(agent, **options).id
+
+    outdated, workflow = new(holdings.name), new("tally")
+    owner.revise_agent(holdings.shared["agent_id"], **AGENT)
+    unmetered = bank.start(["No usage.", Finish(usage=False)], client=owner)
+    unmetered.finish()
+    busy = bank.start(call("guarded"), client=owner)
+    busy.approval()
+    return {
+        "/stream": {"session_id": holdings.ended},
+        "/upgrade": {"session_id": outdated},
+        "/budget": {"session_id": new("bank", budget=Budget(tokens=10))},
+        "/budget/settle": {"session_id": unmetered.session},
+        "/signals/{name}": {"session_id": workflow, "name": "add"},
+        "/views/{name}": {"session_id": workflow, "name": "kept"},
+        "{session_id}/cancel": {"session_id": new("parrot")},
+        "{turn_id}/cancel": {"session_id": busy.session, "turn_id": busy.turn},
+        "/steer": {"session_id": busy.session, "turn_id": busy.turn},
+    }
+
+
+def test_every_route_succeeds_as_it_says(bank, holdings, operations):
+    subjects, refused = particulars(bank, holdings), {}
+    for operation in operations:
+        path, method = operation.path, operation.method.upper()
+        named = holdings.parameters | next((each for ending, each in subjects.items() if path.endswith(ending)), {})
+        case = operation.Case(path_parameters={name: named[name] for name in re.findall(r"{(\w+)}", path)})
+        if path == "/v1/idempotency":
+            case.headers = {"Idempotency-Key": holdings.name}
+        elif path == "/v1/artifacts":
+            case.body, case.media_type = b"words", "application/octet-stream"
+        elif method == "POST" and operation.body:
+            case.body, case.media_type = "more" if "/signals/" in path else body_for(path), "application/json"
+        if (status := status_of(case, bank.admin if path.endswith("/sign-in-codes") else holdings.owner)) >= 300:
+            refused[operation.label] = status
+    assert refused == {}
+
+
+def test_every_route_answers_generated_requests_as_it_says(holdings, operations):
+    revision = holdings.shared["revision_id"]
+    real = holdings.parameters | {"agent_revision_id": revision, "expected_revision": 1, "model_profile": "balanced"}
+    failures = {}
 
     def send(case, realistic):
-        if realistic or case.path in STREAMS:
-            for values in (case.path_parameters, case.body):
-                if isinstance(values, dict):
-                    values.update({name: real[name] for name in values.keys() & real.keys()})
-        if realistic and isinstance(case.body, dict):
-            case.body |= NEEDED.get(case.path.rpartition("/")[2], {})
-        if case.path in STREAMS:
-            case.path_parameters["session_id"] = ended
-        if case.path.endswith(("/ask", "/reply")):
-            case.query = {**(case.query if isinstance(case.query, dict) else {}), "wait": 0}
-        response = case.call(bank.server.url, headers={"Authorization": f"Bearer {admin.token}"}, timeout=90)
-        statuses[case.operation.label].add(response.status_code)
+        for values in (case.path_parameters, case.body) if realistic else ():
+            if isinstance(values, dict):
+                values.update({name: real[name] for name in values.keys() & real.keys()})
+        if realistic and isinstance(case.body, dict) and case.path.endswith(PARTLY_STATED):
+            case.body |= body_for(case.path)
+        if case.path == STREAM:
+            case.path_parameters["session_id"] = holdings.ended
         try:
-            case.validate_response(response, checks=CHECKS)
+            status_of(case, holdings.owner)
         except BaseExceptionGroup as group:
             failures[case.operation.label] = group
 
-    ended = admin.cancel_session(admin.create_session("parrot").id).id
-    for operation in sorted(operations, key=least_destructive_first):
+    for operation in operations:
         for mode in GenerationMode if operation.path.startswith("/v1/") else [GenerationMode.POSITIVE]:
 
             @SEEDED
@@ -102,4 +132,3 @@ def test_every_route_answers_generated_requests_as_it_says(bank, subjects):
 
             attempt()
     assert not failures, "\n\n".join(f"{label}: {failure}" for label, failure in failures.items())
-    assert sum(min(seen) < 300 for seen in statuses.values()) > 0.7 * len(operations)
