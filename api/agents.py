@@ -10,7 +10,9 @@ from agentruntime.api import bodies
 from agentruntime.api.call import Call
 from agentruntime.api.routing import Limit, Routes, paged
 from agentruntime.errors import Conflict, DefinitionError, InvalidInput, NotFound
-from agentruntime.executors.program import MAX_INSTRUCTIONS_BYTES, Program
+from agentruntime.executors.pinning import MAX_INSTRUCTIONS_BYTES, define_agent, tool_spec
+from agentruntime.executors.program import Program
+from agentruntime.executors.references import inlined
 from agentruntime.executors.schemas import check_schema
 from agentruntime.kernel import ids
 from agentruntime.kernel.commands import Receipt
@@ -30,7 +32,8 @@ def _tool(spec: ToolSpec) -> contract.ToolDefinition:
     version: contract.SchemaVersion = (
         "agent-runtime.tool-input/v1" if spec.schema_version.endswith("v1") else "agent-runtime.tool-input/v2"
     )
-    return contract.ToolDefinition(spec.name, spec.description, version, json.loads(spec.schema_json))
+    schema = json.loads(spec.schema_json)
+    return contract.ToolDefinition(spec.name, spec.description, version, inlined(schema) if spec.server else schema)
 
 
 def _specification(revision: Revision) -> contract.AgentSpecification:
@@ -76,8 +79,8 @@ def _define(program: Program, name: str, body: contract.ReviseAgent) -> Definiti
     try:
         tools = [offered[each.name] for each in body.tools]
         agent = Agent(name, model=app.models[body.model_profile], instructions=instructions, tools=tools)
-        specs = [_described(program.tool_spec(offered[each.name]), each) for each in body.tools]
-        return program.define_agent(agent, body.model_profile, specs=specs)
+        specs = [_described(tool_spec(program, offered[each.name]), each) for each in body.tools]
+        return define_agent(program, agent, body.model_profile, specs=specs)
     except DefinitionError as error:
         raise InvalidInput(str(error)) from None
 

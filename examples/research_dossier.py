@@ -28,7 +28,7 @@ def search(query: str) -> str:
     passages = [
         (path.relative_to(DOCUMENTS), re.sub(r"\n(?=\w)", " ", text[:PASSAGE_CHARACTERS].strip()))
         for path in sorted(DOCUMENTS.rglob("*.md"))
-        for text in path.read_text(errors="replace").split("\n\n")
+        for text in path.read_text("utf-8", "replace").split("\n\n")
         if not text.startswith(("#", "```"))
     ]
     wanted = stems(query)

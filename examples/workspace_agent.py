@@ -41,7 +41,7 @@ def list_files(folder: str = ".") -> str:
 @tool(read_only=True)
 def read_file(path: str) -> str:
     """Read a text file."""
-    with confined(path) as target, target.open() as file:
+    with confined(path) as target, target.open(encoding="utf-8") as file:
         return file.read(MAX_READ_CHARACTERS) + ("\n[The rest is cut off.]" if file.read(1) else "")
 
 
@@ -55,7 +55,7 @@ def write_file(path: str, text: str, ctx: ToolContext) -> str:
             raise ToolError(f"{path} is a folder.")
         target.parent.mkdir(parents=True, exist_ok=True)
         partial = target.with_name(f".{ctx.operation_id}")  # So that a crash leaves the old file or the new, whole.
-        partial.write_text(text)
+        partial.write_text(text, "utf-8")
         if target.exists():
             shutil.copymode(target, partial)
         partial.replace(target)

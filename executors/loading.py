@@ -64,9 +64,7 @@ def _import_file(path: Path) -> ModuleType:
 
 def _describe(error: BaseException) -> str:
     """The exception, the last line of the user's own code that led to it, and what to do."""
-    if isinstance(error, SyntaxError) and "null bytes" in str(error):
-        return "it holds NUL bytes, as a file in UTF-16 does. Save it as UTF-8."
-    if isinstance(error, SyntaxError):
+    if isinstance(error, SyntaxError) and error.filename:
         return f"{type(error).__name__}: {error.msg} ({error.filename}, line {error.lineno}). Fix that line."
     libraries = ("<", sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), str(Path(__file__).parents[1]))
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(libraries)]

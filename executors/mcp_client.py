@@ -12,13 +12,12 @@ import mcp_types as types
 from mcp import Client, MCPError, StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
-from agentruntime.errors import ToolError
+from agentruntime.errors import ReportedFailure, ToolError
 from agentruntime.mcp import MCPServer
 from agentruntime.tools import ToolContext
 
 MAX_PAGES = 100
 OPERATION_KEY = "agentruntime/operation_id"
-_NOT_STARTED = (types.INVALID_PARAMS, types.METHOD_NOT_FOUND)
 
 
 class _Connection:
@@ -87,7 +86,7 @@ class Connections:
                 try:
                     yield client
                 except Exception as error:
-                    connection.retired |= not isinstance(error, ToolError)
+                    connection.retired |= not isinstance(error, ToolError | ReportedFailure)
                     raise
                 return
             finally:
@@ -99,17 +98,21 @@ class Connections:
         self, server: MCPServer, name: str, arguments: dict[str, Any], ctx: ToolContext, structured: bool
     ) -> Any:
         """Any exception but `ToolError` leaves a consequential call's outcome unknown."""
+        # The SDKs answer in the same way whether a tool refused or crashed half-way.
+        failure = ToolError if server.errors_are_definite(name) else ReportedFailure
         async with self.client(server) as client, asyncio.timeout(server.timeout.total_seconds()):
             meta: Any = {OPERATION_KEY: ctx.operation_id}
             try:
                 result = await client.call_tool(name, arguments, meta=meta)
             except MCPError as error:
-                if error.code in _NOT_STARTED:
+                if error.code == types.METHOD_NOT_FOUND:
                     raise ToolError(f"The MCP server refused the call: {error.message}") from None
+                if error.code == types.INVALID_PARAMS:  # Also what a ValidationError in the tool's own code becomes.
+                    raise failure(error.message) from None
                 raise
         text = "\n".join(_text_of(block, ctx) for block in result.content)
         if result.is_error:
-            raise ToolError(text)
+            raise failure(text)
         return result.structured_content if result.structured_content is not None and (structured or not text) else text
 
     async def close(self) -> None:

@@ -20,8 +20,9 @@ from agentruntime.executors.completion import (
     unheard,
 )
 from agentruntime.executors.files import IMAGE_TYPES, Files, may_be_shown, text_in
+from agentruntime.executors.pinning import MAX_DYNAMIC_INSTRUCTIONS_BYTES, OUTPUT_INSTRUCTIONS
 from agentruntime.executors.place import Place, is_cancelling, report
-from agentruntime.executors.program import MAX_DYNAMIC_INSTRUCTIONS_BYTES, OUTPUT_INSTRUCTIONS, Program
+from agentruntime.executors.program import Program
 from agentruntime.executors.signatures import explain
 from agentruntime.kernel import history, ids
 from agentruntime.kernel.definitions import Definition

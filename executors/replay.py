@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from agentruntime.agents import Agent, Script
+from agentruntime.agents import Agent
 from agentruntime.errors import WorkflowError
 from agentruntime.executors import models, shapes, tools
 from agentruntime.executors.execution import Execution
@@ -63,8 +63,8 @@ async def replay(program: Program, key: int, commits: list[r.Commit], files: Fil
     assert isinstance(created, r.Created)
     names = (name for name in program.declared if ids.derived_key("agent", created.tenant, name) == created.agent)
     source = program.declared.get(next(names, ""))
-    if isinstance(source, Script):
-        return Replay(0, 0, "this Session ran a model's script, which is no code of the app's: replay its parent")
+    if source is None and created.parent:
+        return Replay(0, 0, "this child Session ran a model's script, or what the app no longer has: replay its parent")
     if source is None or isinstance(source, Workflow) != created.workflow:
         return Replay(0, 0, f"the app does not declare this Session's {'workflow' if created.workflow else 'Agent'}")
     session, turns, steps = Session(key), 0, 0

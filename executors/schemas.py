@@ -12,6 +12,7 @@ from typing import Any
 import jsonschema_rs
 
 from agentruntime.errors import InvalidInput
+from agentruntime.executors.references import LITERAL_KEYWORDS, NAMING_KEYWORDS, REFERRING_KEYWORDS
 from agentruntime.text import byte_length, clean, clip
 
 MAX_WEIGHT = 1024 * 1024
@@ -24,9 +25,6 @@ KEYWORD_WEIGHT = 8
 _ERROR_BYTES = 1024
 _EXPLANATION_BYTES = 32 * 1024 * 1024
 _PATTERN_WEIGHTS = [1 << power for power in range(10, 20)]
-_REFUSED = ("$schema", "$ref", "$dynamicRef")
-_NAMED = ("properties", "patternProperties", "dependentSchemas", "dependencies", "$defs")
-_LITERAL = ("const", "enum", "default", "examples")
 _BACKTRACKING = jsonschema_rs.FancyRegexOptions(backtrack_limit=100_000)
 
 Keywords = list[tuple[str, Any]]
@@ -35,7 +33,7 @@ Keywords = list[tuple[str, Any]]
 def check_schema(schema: dict[str, Any]) -> None:
     """Refuse one that is not a self-contained JSON Schema of an object, or that could be costly to apply."""
     keywords = list(_keywords(schema))
-    if refused := [key for key, _ in keywords if key in _REFUSED]:
+    if refused := [key for key, _ in keywords if key in REFERRING_KEYWORDS]:
         raise InvalidInput(f"an input_schema may not use {refused[0]}: write it out in full")
     if schema.get("type") != "object":
         raise InvalidInput('an input_schema must have "type": "object"')
@@ -67,8 +65,9 @@ def _keywords(node: Any) -> Iterator[tuple[str, Any]]:
     elif isinstance(node, dict):
         for key, value in node.items():
             yield key, value
-            if key not in _LITERAL:
-                yield from _keywords(list(value.values()) if key in _NAMED and isinstance(value, dict) else value)
+            if key not in LITERAL_KEYWORDS:
+                is_named = key in NAMING_KEYWORDS and isinstance(value, dict)
+                yield from _keywords(list(value.values()) if is_named else value)
 
 
 def _patterns(keywords: Keywords) -> list[str]:

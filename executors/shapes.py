@@ -105,6 +105,8 @@ def signal_types(workflow: Workflow) -> dict[str, Adapter]:
 
 def _plain(value: Any) -> Any:
     """JSON's own types, the same in every process."""
+    if isinstance(value, bytes):
+        _refuse(value)
     if isinstance(value, str):
         return clean(str.__str__(value))
     if isinstance(value, set | frozenset):
@@ -113,12 +115,29 @@ def _plain(value: Any) -> Any:
         return [_plain(item) for item in value]
     if isinstance(value, Mapping):
         value = {clean_value(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, bytes | pydantic.SecretStr | pydantic.SecretBytes | pydantic.Secret):
-        _refuse(value)
     try:
-        return to_jsonable_python(value, inf_nan_mode="null", fallback=_unfold)
+        written = to_jsonable_python(value, inf_nan_mode="null", fallback=_unfold)
     except (PydanticSerializationError, ValueError):
         _refuse(value)
+    return written if isinstance(value, dict) else _steady(value, written)
+
+
+def _steady(value: Any, written: Any) -> Any:
+    """Mend what pydantic has `written` for a value: it gives a set in the process's own order, and masks a secret."""
+    if isinstance(value, pydantic.SecretStr | pydantic.SecretBytes | pydantic.Secret):
+        _refuse(value)
+    if isinstance(value, pydantic.RootModel):
+        return _steady(value.root, written)
+    if isinstance(value, set | frozenset | list | tuple) and isinstance(written, list) and len(value) == len(written):
+        items = list(map(_steady, value, written))
+        return sorted(items, key=_compact) if isinstance(value, set | frozenset) else items
+    if not isinstance(written, dict):
+        return written
+    if isinstance(value, Mapping) and len(value) == len(written):
+        return dict(zip(written, map(_steady, value.values(), written.values()), strict=True))
+    fields = getattr(type(value), "__pydantic_fields__", {})
+    names = {field.serialization_alias: name for name, field in fields.items()}
+    return {key: _steady(getattr(value, names.get(key) or key, None), item) for key, item in written.items()}
 
 
 def _unfold(value: Any) -> Any:
@@ -176,10 +195,12 @@ def stored_state(state: dict[str, Any], version: int) -> dict[str, str]:
             stored[key] = _compact(value)
         except (RecursionError, ValueError):
             raise WorkflowError(f"{place}: it holds itself, is nested too deeply or has too long a number") from None
-        size += len(key) + byte_length(stored[key])
+        size += byte_length(key) + byte_length(stored[key])
     if size > MAX_STATE_BYTES:
         largest = clip(ascii(max(stored, key=lambda key: len(stored[key]))), 80)
-        raise WorkflowError(f"ctx.state[{largest}] cannot be stored: it takes the state over 1 MiB")
+        raise WorkflowError(
+            f"ctx.state[{largest}] cannot be stored: it takes the state over {MAX_STATE_BYTES >> 20} MiB"
+        )
     return stored | {VERSION_KEY: str(version)} if stored and version != 1 else stored
 
 

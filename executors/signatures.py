@@ -10,6 +10,7 @@ import pydantic
 from pydantic.json_schema import GenerateJsonSchema
 
 from agentruntime.errors import DefinitionError
+from agentruntime.executors.references import inlined
 from agentruntime.text import clean, clip
 from agentruntime.tools import Tool, ToolContext
 
@@ -22,30 +23,11 @@ class _WithoutTitles(GenerateJsonSchema):
 
 
 def json_schema(adapter: pydantic.TypeAdapter[Any], owner: str) -> dict[str, Any]:
-    """With each `$ref` replaced by what it names, since the contract refuses them."""
-    schema = adapter.json_schema(schema_generator=_WithoutTitles)
-    definitions = schema.pop("$defs", {})
+    def refuse(reference: str) -> None:
+        name = reference.rpartition("/")[2]
+        raise DefinitionError(f"{owner} uses the type {name}, which is recursive or too large for a model's schema")
 
-    def inlined(node: Any, within: tuple[str, ...]) -> Any:
-        if isinstance(node, list):
-            return [inlined(item, within) for item in node]
-        if not isinstance(node, dict):
-            return node
-        if isinstance(reference := node.get("$ref"), str):
-            name = reference.rpartition("/")[2]
-            if name in within:
-                raise DefinitionError(f"{owner} uses the recursive type {name}, which a model's schema cannot express")
-            rest = {key: value for key, value in node.items() if key != "$ref"}
-            return inlined(definitions[name] | rest, (*within, name))
-        # A discriminator's mapping holds references too, and only repeats what the alternatives say.
-        return {
-            key: inlined(value, within)
-            for key, value in node.items()
-            if not ("oneOf" in node and key == "discriminator")
-        }
-
-    result: dict[str, Any] = inlined(schema, ())
-    return result
+    return inlined(adapter.json_schema(schema_generator=_WithoutTitles), refuse)
 
 
 def explain(error: pydantic.ValidationError) -> str:

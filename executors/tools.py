@@ -9,10 +9,11 @@ from msgspec.structs import replace
 from pydantic_core import to_jsonable_python
 
 from agentruntime.contract import MAX_ARTIFACT_BYTES
-from agentruntime.errors import RequestError, ToolError
+from agentruntime.errors import ReportedFailure, RequestError, ToolError
 from agentruntime.executors import files
+from agentruntime.executors.pinning import contract_of
 from agentruntime.executors.place import Place, is_cancelling, report
-from agentruntime.executors.program import Program, contract_of
+from agentruntime.executors.program import Program
 from agentruntime.executors.schemas import schema_problem
 from agentruntime.executors.signatures import Signature, explain
 from agentruntime.kernel import ids
@@ -105,10 +106,8 @@ async def run(program: Program, definition: Definition, job: Job, work: ToolWork
     tool = program.tool(definition, name)
     if not isinstance(tool, Tool):
         return _not_run(work, f"the app no longer has the tool {name}")
-    if work.contract.effect in ("none", "idempotent") and contract_of(tool).effect not in (
-        "none",
-        work.contract.effect,
-    ):
+    pinned_effect = work.contract.effect
+    if pinned_effect in ("none", "idempotent") and contract_of(tool).effect not in ("none", pinned_effect):
         return _not_run(
             work, f"{name} is no longer safe to repeat, as this Session's revision says: upgrade the Session"
         )
@@ -125,8 +124,10 @@ async def run(program: Program, definition: Definition, job: Job, work: ToolWork
         return _not_run(work, report(f"preparing to run {name}", error))
     try:
         value = await place.call(function.function, **arguments)
-    except ToolError as error:
+    except (ToolError, ReportedFailure) as error:
         text = clip(clean(str(error)), PREVIEW_BYTES) or "The tool failed."
+        if isinstance(error, ReportedFailure) and work.contract.consequential:
+            return Outcome("unknown", evidence=clip(f"its server answered with an error: {text}", 1024), ended=True)
         return Outcome("failed_definite", text, evidence="it raised ToolError", ended=True)
     except BaseException as error:
         if is_cancelling(error):

@@ -1,6 +1,6 @@
 """Declaring Agents."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
@@ -55,6 +55,10 @@ class Delegation:
 
 
 AnyTool = Tool[..., Any] | Delegation
+
+
+def targets(tools: Iterable[AnyTool]) -> list[Definable]:
+    return [tool.target for tool in tools if isinstance(tool, Delegation)]
 
 
 def checked_tools(tools: Sequence[AnyTool], owner: str) -> list[AnyTool]:

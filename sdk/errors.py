@@ -31,6 +31,10 @@ class Denied(ToolError):
     """In a workflow: a Policy or a person refused the call, or nobody approved it in time."""
 
 
+class ReportedFailure(AgentRuntimeError):
+    """An MCP server says that a call failed, and not whether it had its effect first."""
+
+
 class WorkflowError(AgentRuntimeError):
     """A workflow asked for something that cannot be done, or a value does not fit its type."""
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from agentruntime.errors import DefinitionError
 from agentruntime.messages import Message, ToolRequest
+from agentruntime.names import checked_duration
 
 FunctionReply = str | Sequence[ToolRequest]
 MAX_CHAIN = 4
@@ -48,8 +49,7 @@ class Model:
             value = getattr(self, name)
             if value is not None and (not isinstance(value, int) or value < 1):
                 raise DefinitionError(f"a model's {name} must be a whole number above 0, not {value!r}")
-        if not isinstance(self.timeout, timedelta) or self.timeout <= timedelta(0):
-            raise DefinitionError("a model's timeout must be a positive timedelta")
+        object.__setattr__(self, "timeout", checked_duration(self.timeout, "a model's timeout"))
 
     @property
     def reference(self) -> str:

@@ -11,7 +11,7 @@ from agentruntime.agents import AnyTool, Definable, Delegation
 from agentruntime.budget import Budget
 from agentruntime.contract import ArtifactReference
 from agentruntime.errors import DefinitionError
-from agentruntime.names import checked_duration, checked_name
+from agentruntime.names import checked_duration, checked_name, listed_names
 from agentruntime.tools import Tool
 
 T = TypeVar("T")
@@ -118,6 +118,9 @@ class Migration:
     renamed: Mapping[str, str] = field(default_factory=dict)
     changed: Collection[str] = ()
     state: Callable[[dict[str, Any]], dict[str, Any]] | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "changed", listed_names(self.changed))
 
 
 class WorkflowOptions(TypedDict, total=False):

@@ -13,7 +13,7 @@ from typing import Any, Literal, Self, TypeVar
 from msgspec.structs import replace
 
 from agentruntime import contract, extensions
-from agentruntime.agents import Definable
+from agentruntime.agents import Definable, Script
 from agentruntime.app import App
 from agentruntime.budget import Budget
 from agentruntime.client.replies import Content, Reply, parts
@@ -138,7 +138,8 @@ class LocalRuntime:
         return views.moment(self._host.now)
 
     def create_session(self, agent: str | Definable, *, budget: Budget | None = None) -> contract.Session:
-        name, declared = agent if isinstance(agent, str) else agent.name, self._host.program.declared
+        name = agent if isinstance(agent, str) else agent.name
+        declared = [each.name for each in self._host.program.declared.values() if not isinstance(each, Script)]
         if name not in declared:
             raise NotFound(f"the app has no Agent or workflow named {name}: it has {', '.join(declared) or 'none'}")
         key = ids.derived_key("session", len(self._memory.logs))

@@ -86,6 +86,12 @@ async def runaway(ctx: Context, text: str) -> str:
     return text
 
 
+@runaway.view
+def spinning(state):
+    while True:
+        pass
+
+
 async def beat(ctx: ToolContext) -> str:
     record("beats", f"{ctx.context['tick']} {ctx.session_id}")
     return "Say it."

@@ -28,6 +28,8 @@ def order(item: Item, ctx: Context, rush: bool = False) -> str:
     if item.name == "unicorn":
         raise ToolError("we have no unicorns")
     orders.append(ctx.request_context.meta["agentruntime/operation_id"])
+    if item.name == "glass":
+        raise OSError("the receipt could not be printed")
     return f"ordered {item.count} {item.name}"
 
 

@@ -11,7 +11,8 @@ import pytest
 
 from agentruntime import Agent, App, ApprovalRule, DefinitionError, MCPServer, Sandbox
 from agentruntime.errors import SetupError
-from agentruntime.executors.schemas import schema_problem
+from agentruntime.executors.references import inlined
+from agentruntime.executors.schemas import check_schema, schema_problem
 from agentruntime.kernel import ids
 from agentruntime.testing import LocalRuntime
 from tests.ecosystem.stand_ins import call, obedient
@@ -64,13 +65,29 @@ def test_a_call_needs_approval_whatever_the_server_claims(shop):
     assert status(shop)["orders"] == [*before, reply.approvals[0].tool_call_id]
 
 
-def test_bad_arguments_never_reach_the_server_and_its_errors_reach_the_model(shop):
-    assert (
-        '$.item.count: "two" is not of type'
-        in shop.ask("buyer", call("shop_order", item={"name": "a", "count": "two"})).text
-    )
-    reply = shop.ask("buyer", call("shop_order", item={"name": "unicorn"}))
-    assert "we have no unicorns" in shop.approve(reply.approvals[0]).text
+def test_bad_arguments_never_reach_the_server(shop):
+    reply = shop.ask("buyer", call("shop_order", item={"name": "a", "count": "two"}))
+    assert '$.item.count: "two" is not of type' in reply.text
+
+
+def test_an_error_result_leaves_a_call_unknown_since_its_effect_may_have_happened(shop):
+    before = status(shop)["orders"]
+    [approval] = shop.ask("buyer", call("shop_order", item={"name": "glass"})).approvals
+    assert shop.approve(approval).needs == "unknown"
+    assert status(shop)["orders"] == [*before, approval.tool_call_id]
+    assert shop.settle(approval.tool_call_id, "succeeded", "It was ordered.").text == "It was ordered."
+
+
+@pytest.mark.parametrize("trust", [{"definite_errors": True}, {"definite_errors": "order"}, {"read_only": ["order"]}])
+def test_an_error_result_reaches_the_model_where_it_is_declared_harmless(url, trust):
+    with LocalRuntime(app_with(MCPServer("shop", url=url, approval=False, **trust))) as runtime:
+        assert "we have no unicorns" in runtime.ask("buyer", call("shop_order", item={"name": "unicorn"})).text
+
+
+def test_a_pasted_url_and_header_work(url):
+    server = MCPServer("shop", url=f"{url}/\n", headers={"Authorization": "Bearer pasted\r\n"}, read_only="status")
+    with LocalRuntime(app_with(server)) as runtime:
+        assert status(runtime)["secret"] is None
 
 
 def test_an_image_becomes_an_artifact(shop):
@@ -147,6 +164,21 @@ def test_mistakes_are_refused_at_the_start(url, monkeypatch):
 def test_a_reference_in_a_schema_is_never_followed(tmp_path):
     (tmp_path / "schema.json").write_text('{"type": "string"}')
     assert schema_problem(json.dumps({"$ref": (tmp_path / "schema.json").as_uri()}), "{}") == ""
+
+
+def test_a_schema_is_shown_without_references_and_cut_where_it_recurs():
+    tree = {"type": "object", "properties": {"$ref": {"const": {"$ref": "#"}}, "below": {"$ref": "#/definitions/a~1b"}}}
+    properties = {"tree": {"$ref": "#/definitions/a~1b", "description": "A tree."}, "far": {"$ref": "other.json"}}
+    schema = {"$schema": "http://json-schema.org/draft-07/schema#", "type": "object", "properties": properties}
+    shown = inlined(schema | {"definitions": {"a/b": tree}})
+    check_schema(shown)
+    cut = tree | {"properties": tree["properties"] | {"below": {}}, "description": "A tree."}
+    assert shown == {"type": "object", "properties": {"tree": cut, "far": {}}}
+
+
+def test_references_that_double_at_each_level_stay_small():
+    levels = {str(level): {"anyOf": [{"$ref": f"#/$defs/{level + 1}"}] * 2} for level in range(30)}
+    assert len(json.dumps(inlined({"$ref": "#/$defs/0", "$defs": levels}))) < 2**20
 
 
 def test_the_documented_example(monkeypatch):

@@ -128,6 +128,27 @@ def test_a_sandbox_can_be_narrowed_and_its_budget_holds():
         assert done == ["tea"] * 3
 
 
+def test_a_script_has_the_tools_of_its_sessions_revision_and_no_others():
+    def app_with(*tools):
+        return App(agents=[Agent("coder", model=obedient, tools=[*tools, Sandbox()])])
+
+    script = call("run_script", input="print(await shop_price('tea'))\nlen(await input())")
+    with LocalRuntime(app_with(price), deps=[]) as runtime:
+        old = runtime.create_session("coder")
+        runtime.restart(app_with(price, bulk))
+        assert runtime.ask("coder", script).text == "{'cents': 3}\n100000"
+        assert runtime.ask(old, script).text.startswith("{'cents': 3}\nThe script failed")
+        runtime.upgrade(old)
+        assert runtime.ask(old, script).text.endswith("100000")
+
+
+@pytest.mark.parametrize("script", ["print('x' * (SIZE - 1))", "'x' * SIZE"])
+def test_what_a_script_prints_and_its_value_are_each_cut_past_16_kib(runtime, script):
+    whole, cut = (run(runtime, f"SIZE = {size}\n{script}").text for size in (16384, 16385))
+    assert (len(whole), "…" in whole) == (16384, False)
+    assert (len(cut.encode()), "…" in cut) == (16384, True)
+
+
 def test_mistakes_are_refused_at_the_start(monkeypatch):
     with pytest.raises(DefinitionError, match="names prize"):
         runtime_for(tools=["prize"])

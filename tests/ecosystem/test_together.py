@@ -1,6 +1,7 @@
 """Providers, MCP and scripts on the real stack."""
 
 from agentruntime.contract import PolicyRule
+from agentruntime.executors.schemas import check_schema
 from tests.ecosystem.collector import attributes
 from tests.ecosystem.provider_server import Reply
 from tests.support.conversations import children, connect, kinds
@@ -18,6 +19,15 @@ def test_a_fallback_provider_calls_an_mcp_tool(client, model_server, provider, c
     assert [each.fallback for each in asking.attempts] == [None, "anthropic:claude-sonnet-5-5"]
     spans = [attributes(each) for each in collector.trace(reply.turn.id, 7) if each.name.startswith("chat claude")]
     assert [(each["gen_ai.provider.name"], each["agentruntime.fallback"]) for each in spans] == [("anthropic", 1)] * 2
+
+
+def test_a_revision_shows_an_mcp_tools_schema_in_a_form_that_can_be_sent_back(server, client):
+    session = client.create_session("buyer")
+    with connect(server, server.admin_token) as admin:
+        tools = admin.get_agent_revision(session.agent_id, session.agent_revision_id).tools
+    [schema] = [each.input_schema for each in tools if each.name == "shop_order"]
+    check_schema(schema)
+    assert schema["properties"]["item"]["required"] == ["name"]
 
 
 def test_a_script_survives_kill_9_while_it_waits_and_obeys_the_agents_policy(server, client, model_server, effects):

@@ -4,11 +4,12 @@ import json
 import os
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import pytest
 
-from agentruntime import Agent, App, tool
-from agentruntime.actors import tracing
+from agentruntime import Agent, App, FunctionModel, tool, workflow
+from agentruntime.actors import trace_export, tracing
 from agentruntime.actors.trace_spans import TurnSpans
 from agentruntime.errors import SetupError
 from agentruntime.kernel import ids
@@ -48,22 +49,62 @@ def test_one_trace_covers_a_turn_its_tasks_and_its_children_with_no_content(clie
     assert results[0] == "[]", "the plain tool's process imported a library that it has no use for"
 
 
+def spans_of(target, text):
+    """Those of one Turn, with content."""
+    app = App(agents=[target]) if isinstance(target, Agent) else App(workflows=[target])
+    with LocalRuntime(app) as runtime:
+        key = ids.key_of("sess", runtime.ask(target, text).session_id)
+        commits, revision = list(runtime._memory.log(key).commits()), runtime._memory.latest[target.name]
+    [summary] = [each.summary for commit in commits for each in commit.records if isinstance(each, TurnEnded)]
+    turn = TurnSpans(key, revision, summary, with_content=True)
+    for commit in commits:
+        turn.read(commit)
+    return list(turn.spans())
+
+
 def test_content_is_there_when_asked_for_with_secrets_masked():
     @tool(read_only=True)
     async def sign_in(user: str, password: str) -> str:
         return "welcome"
 
-    with LocalRuntime(App(agents=[Agent("door", model=obedient, tools=[sign_in])])) as runtime:
-        key = ids.key_of("sess", runtime.ask("door", call("sign_in", user="ann", password="hunter2")).session_id)
-        commits, revision = list(runtime._memory.log(key).commits()), runtime._memory.latest["door"]
-    [summary] = [each.summary for commit in commits for each in commit.records if isinstance(each, TurnEnded)]
-    turn = TurnSpans(key, revision, summary, with_content=True)
-    for commit in commits:
-        turn.read(commit)
-    whole, _, signing, _ = (each.attributes for each in turn.spans())
+    spans = spans_of(Agent("door", model=obedient, tools=[sign_in]), call("sign_in", user="ann", password="hunter2"))
+    whole, _, signing, _ = (each.attributes for each in spans)
     assert json.loads(whole["gen_ai.output.messages"])[0]["parts"] == [{"type": "text", "content": "welcome"}]
     assert json.loads(signing["gen_ai.tool.call.arguments"]) == {"user": "ann", "password": "**********"}
     assert signing["gen_ai.tool.call.result"] == "welcome"
+
+
+@pytest.mark.parametrize(
+    ("size_bytes", "shown"), [(16384, "x" * 16384), (16385, "x" * 16381 + "…")], ids=["at", "past"]
+)
+def test_content_is_cut_past_16_kib(size_bytes, shown):
+    whole, _ = spans_of(Agent("echo", model=FunctionModel(lambda messages: messages[-1].text)), "x" * size_bytes)
+    for name in ("gen_ai.input.messages", "gen_ai.output.messages"):
+        assert json.loads(whole.attributes[name])[0]["parts"][0]["content"] == shown
+
+
+def test_a_trace_shows_the_first_2000_operations():
+    @workflow
+    async def naps(ctx):
+        await ctx.gather(*(ctx.sleep(0) for _ in range(2001)))
+
+    _, *operations = spans_of(naps, "go")
+    assert len({each.attributes["agentruntime.operation.id"] for each in operations}) == 2000
+
+
+async def test_traces_are_dropped_past_10000_waiting_turns(monkeypatch):
+    exported = []
+
+    async def export(self, session, *_):
+        exported.append(session)
+
+    monkeypatch.setattr(trace_export, "_pipeline", lambda variables: (Mock(), Mock()))
+    monkeypatch.setattr(trace_export.TurnExporter, "_export", export)
+    exporter = trace_export.TurnExporter(Mock(), Mock())
+    for session in range(10_001):
+        exporter.put(session, None, None, None)
+    await exporter.flush()
+    assert exported == list(range(10_000))
 
 
 def test_the_standard_variables_turn_it_on_and_off(monkeypatch):

@@ -113,7 +113,7 @@ def test_a_request_that_cannot_be_read_is_refused_with_its_cause(site):
 
 def test_an_app_that_was_saved_as_utf16_is_refused_with_its_cause(folder):
     (app := folder / "wide.py").write_text("import agentruntime", "utf-16")
-    with pytest.raises(SetupError, match="Save it as UTF-8"):
+    with pytest.raises(SetupError, match=r"wide\.py: .*null bytes"):
         load_app(locate(str(app)))
 
 

@@ -9,11 +9,12 @@ from pathlib import Path
 
 import pytest
 
-from agentruntime import Client, Conflict, InvalidInput, NotFound
+from agentruntime import Conflict, InvalidInput, NotFound
+from tests.support.conversations import connect, kinds, plain_http, start
 from tests.support.server import COMMAND, clean_environment
 from tests.support.services import until
 
-SOURCE = Path(__file__).parent / "apps" / "workflows.py"
+SOURCE = Path(__file__).parents[1] / "apps" / "workflows.py"
 SECOND = timedelta(seconds=1)
 QUICK_LEASE = ("--lease-seconds", "4")
 
@@ -27,17 +28,9 @@ def lines(app, name):
     return path.read_text().splitlines() if path.exists() else []
 
 
-def connect(server, token=None):
-    return Client.from_env(url=server.url, token=token or server.developer_token)
-
-
 def replay(server, app, session):
-    command = [*COMMAND, "replay", session.id, "--url", server.url, "--data-dir", server.data_dir]
+    command = [*COMMAND, "replay", session, "--url", server.url, "--data-dir", server.data_dir]
     return subprocess.run(command, cwd=app.parent, env=clean_environment(), capture_output=True, text=True)
-
-
-def kinds(client, session):
-    return [event.kind for event in client.list_events(session.id).events]
 
 
 @pytest.fixture(scope="module")
@@ -58,7 +51,7 @@ def test_bad_inputs_signals_and_views_are_refused_and_change_nothing(server, cli
         client.send_input(session.id, {"question": "a"})
     turn = client.send_input(session.id, {"questions": ["a"]}).turn
     until(lambda: client.view(session.id, "stage") == "in review")
-    before = kinds(client, session)
+    before = kinds(client, session.id)
     with pytest.raises(InvalidInput, match="ok: Input should be a valid boolean"):
         client.signal(session.id, "review", {"ok": "perhaps"})
     with pytest.raises(NotFound, match="views are: stage"):
@@ -69,13 +62,13 @@ def test_bad_inputs_signals_and_views_are_refused_and_change_nothing(server, cli
                 attempt()
         with pytest.raises(NotFound):
             other.read_log(session.id)
-    assert (turn.position, kinds(client, session)) == (1, before)
+    assert (turn.position, kinds(client, session.id)) == (1, before)
     for _ in range(2):
         client.signal(session.id, "review", {"ok": True}, idempotency_key="once")
     with pytest.raises(Conflict):
         client.signal(session.id, "review", {"ok": False}, idempotency_key="once")
     assert client.reply(session.id, turn.id).needs == "approval"
-    assert kinds(client, session).count("signal.received") == 1
+    assert kinds(client, session.id).count("signal.received") == 1
 
 
 def test_an_end_user_cannot_read_the_log_of_their_own_session(server):
@@ -107,46 +100,66 @@ def test_a_slice_that_never_ends_fails_its_own_turn_and_no_other(client):
     assert client.ask(spun.session_id, "fine").text == "fine"
 
 
+def test_a_view_that_never_ends_fails_its_request_and_the_session_goes_on(server, client):
+    session = client.create_session(agent="runaway").id
+    with plain_http(server) as http:
+        response = http.get(f"/v1/sessions/{session}/views/spinning")
+    assert response.status_code == 503 and "0.3 s" in response.text
+    assert client.ask(session, "fine").text == "fine"
+
+
 def test_kill_9_at_each_suspension_and_a_bad_deployment_on_the_way(server):
-    app = server.app_path
-    app.with_name("hold").touch()
+    """Starting `serve` is what takes time, so one crash finds a Session at each kind of wait."""
+    app, good = server.app_path, SOURCE.read_text()
+    bad = good.replace("await ctx.sleep(", 'if brief.questions != ["review"]: await ctx.sleep(')
     published = lines(app, "published")
 
-    def crash(source=None):
+    def crash(source):
         server.kill()
         app.with_name("hold").unlink(missing_ok=True)
-        app.write_text(source or SOURCE.read_text())
+        app.write_text(source)
         server.start()
         return connect(server)
 
+    def begin(*questions, pause_seconds=0):
+        return start(client, "dossier", {"questions": questions, "pause_seconds": pause_seconds})
+
+    def reach(session, *stages):
+        until(lambda: client.view(session, "stage") in stages, timeout=90)
+
+    def review(session, turn):
+        reach(session, "in review")
+        client.signal(session, "review", {"ok": True})
+        return until(lambda: client.reply(session, turn).approvals, timeout=90)[0]
+
     with connect(server) as client:
-        session = client.create_session(agent="dossier")
-        turn = client.send_input(session.id, {"questions": ["x", "y", "z"], "pause_seconds": 2}).turn
-        until(lambda: {"x", "y", "z"} <= set(lines(app, "questions")))
-    with crash() as client:
-        until(lambda: client.view(session.id, "stage") == "sleeping")
-    with crash() as client:
-        until(lambda: client.view(session.id, "stage") == "in review")
-        agreed = replay(server, app, session)
-        assert (agreed.returncode, agreed.stdout) == (0, f"{session.id}: agrees (1 Turn, 6 steps)\n")
-    with crash(SOURCE.read_text().replace("await ctx.sleep(brief.pause_seconds)", "pass")) as client:
-        message = "step 5 (sleep) was recorded, and the code now asks for event review"
-        differing = replay(server, app, session)
+        approving, reviewing = begin("approval"), begin("review")
+        approvals = [review(*approving)]
+        reach(reviewing[0], "in review")
+        agreed = replay(server, app, reviewing[0])
+        assert (agreed.returncode, agreed.stdout) == (0, f"{reviewing[0]}: agrees (1 Turn, 4 steps)\n")
+        reach((sleeping := begin("sleep", pause_seconds=5))[0], "sleeping", "in review")
+        app.with_name("hold").touch()
+        asking = begin("x", "y", "z")
+        until(lambda: {"x", "y", "z"} <= set(lines(app, "questions")), timeout=90)
+    with crash(bad) as client:
+        message = "step 3 (sleep) was recorded, and the code now asks for event review"
+        differing = replay(server, app, reviewing[0])
         assert differing.returncode == 1 and message in differing.stdout
-        client.signal(session.id, "review", {"ok": True})
-        assert client.reply(session.id, turn.id).needs == "stalled"
+        client.signal(reviewing[0], "review", {"ok": True})
+        until(lambda: client.reply(*reviewing).needs == "stalled", timeout=90)
         assert any(message in item.summary for item in client.list_inbox().items)
-    with crash() as client:
-        [approval] = until(lambda: client.reply(session.id, turn.id).approvals)
-    with crash() as client:
-        client.approve(approval.id)
-        assert client.reply(session.id, turn.id).output == {"ok": True, "size": 300_000, "body": "X Y Z"}
-        assert lines(app, "published") == [*published, "X Y Z"]
-        operations = client.timeline(session.id, turn.id).operations
-        assert [each.kind for each in operations if each.kind != "step"] == [
-            *["agent"] * 3,
-            *["tool", "timer", "event", "tool"],
-        ]
+        approvals += [review(*sleeping), review(*asking)]
+    with crash(good) as client:
+        approvals += until(lambda: client.reply(*reviewing).approvals, timeout=90)
+        bodies = ["APPROVAL", "SLEEP", "X Y Z", "REVIEW"]
+        for approval, body in zip(approvals, bodies, strict=True):
+            client.approve(approval.id)
+            reply = client.reply(approval.session_id, approval.turn_id, wait=90)
+            assert reply.output == {"ok": True, "size": 300_000, "body": body}
+        assert lines(app, "published") == published + bodies
+        steps = [each.kind for each in client.timeline(*asking).operations if each.kind != "step"]
+        assert steps == [*["agent"] * 3, "tool", "timer", "event", "tool"]
 
 
 def test_two_servers_and_a_crash_start_each_tick_once(shared_server, postgres, tmp_path):
