@@ -4,6 +4,7 @@ import asyncio
 import json
 import random
 import re
+import socket
 import subprocess
 import sys
 import tracemalloc
@@ -14,6 +15,7 @@ import httpx
 import pytest
 import uvicorn
 
+from agentruntime.actors import link
 from agentruntime.actors.hub import MAX_WATCHERS, Hub
 from agentruntime.api import bodies, connection
 from agentruntime.api.routing import VOUCH, Sent, respond
@@ -24,7 +26,8 @@ from agentruntime.executors import schemas
 from agentruntime.executors.openai_reply import ReplyReader
 from agentruntime.kernel.commands import Admit, Signal
 from agentruntime.kernel.decide import MAX_KEPT_SIGNALS, MAX_QUEUED_TURNS
-from tests.kernel.desk import Desk
+from agentruntime.kernel.operations import MAX_LIVE_CHILDREN
+from tests.kernel.desk import Desk, call
 
 POST = b"POST / HTTP/1.1\r\nHost: here\r\n"
 
@@ -41,9 +44,9 @@ async def count_body(scope, receive, send):
 
 
 @asynccontextmanager
-async def listening(app=count_body):
+async def listening(app=count_body, **options):
     """Gives a function that connects."""
-    config = uvicorn.Config(app, lifespan="off", ws="none", log_config=None)
+    config = uvicorn.Config(app, lifespan="off", ws="none", log_config=None, **options)
     state, writers = uvicorn.server.ServerState(), []
 
     async def connect():
@@ -160,6 +163,13 @@ async def test_a_body_that_trickles_is_refused_and_a_silent_connection_is_closed
         assert await reader.read() == b""
 
 
+async def test_a_connection_that_stays_idle_after_an_answer_is_closed():
+    async with listening(timeout_keep_alive=0.05) as connect:
+        reader, writer = await connect()
+        writer.write(POST + b"\r\n")
+        assert (await answer(reader), await reader.read()) == (0, b"")
+
+
 async def test_a_slow_answer_is_not_taken_for_a_slow_request(monkeypatch):
     monkeypatch.setattr(connection, "PACE_SECONDS", 0.05)
     async with connected() as (reader, writer):
@@ -199,6 +209,27 @@ def test_a_sessions_full_queue_refuses_more(command, most):
     for start in range(0, most, 200):
         assert "refused" not in desk.do(*[command] * min(200, most - start))
     assert desk.do(command) == "refused(unavailable)"
+
+
+def test_a_child_past_the_most_that_run_waits_for_one_to_end():
+    parent = Desk()
+    assert parent.calls(*[call("helper")] * (MAX_LIVE_CHILDREN + 1)).count("mail(Spawn)") == MAX_LIVE_CHILDREN
+    child = Desk(spawn=parent.mail[0])
+    child.says("done")
+    assert parent.do(child.mail[-1].command) == "succeeded attempt -> mail(Spawn)"
+
+
+async def test_a_peer_that_falls_too_far_behind_counts_as_lost(monkeypatch):
+    monkeypatch.setattr(link, "MAX_UNSENT_BYTES", 2**20)
+    own_end, deaf_end = socket.socketpair()
+    with deaf_end:
+        _, outbox = await asyncio.get_running_loop().create_connection(lambda: link.Outbox(print), sock=own_end)
+        sent_bytes = 0
+        while not outbox.lost and sent_bytes < 16 * 2**20:
+            outbox.put(bytes(2**16))
+            sent_bytes += 2**16
+            await asyncio.sleep(0)
+        assert outbox.lost and sent_bytes > 2**20
 
 
 def test_one_stream_too_many_is_refused_until_another_closes():

@@ -29,7 +29,7 @@ def test_a_tree_wider_and_deeper_than_slots_and_actors_completes_when_dedicated(
 
 @pytest.fixture(scope="module")
 def server(shared_server, model_server, effects):
-    flags = [*BOUNDS, "--max-backlog-for-tenant", BACKLOG]
+    flags = [*BOUNDS, "--max-backlog-for-tenant", BACKLOG, "--max-backlog", BACKLOG + 2]
     with shared_server(APPS / "crowds.py", *flags, env=environment(model_server, effects)) as server:
         yield server
 
@@ -56,6 +56,19 @@ def test_a_full_queue_refuses_only_that_tenants_inputs(server, client, model_ser
     gate.release()
     assert [client.reply(*turn).text for turn in turns] == ["Done."] * BACKLOG
     assert len(script.requests) == BACKLOG
+
+
+def test_a_full_session_actor_refuses_every_tenants_inputs_until_there_is_room(server, client, admin, model_server):
+    script = model_server.script([gate := Gate(), "Done."])
+    tokens = [admin.create_token("someone", tenant=unique_name()).token for _ in range(2)]
+    with connect(server, tokens[0]) as second, connect(server, tokens[1]) as idle:
+        turns = [(each, start(each, "talker", script.key)) for each in (client, second) * (BACKLOG // 2 + 1)]
+        late = idle.create_session("talker").id
+        with pytest.raises(Unavailable, match="too much work") as refusal:
+            idle.send_input(late, "Me too")
+        gate.release()
+        assert [each.reply(*turn).text for each, turn in turns] == ["Done."] * (BACKLOG + 2)
+        assert idle.ask(late, "Me too", idempotency_key=refusal.value.idempotency_key).turn.position == 1
 
 
 def test_a_rate_limit_slows_only_its_model(client, model_server):
