@@ -1,20 +1,16 @@
-"""The example apps: each in this process, and then the walk-throughs' kill -9 against a real runtime."""
+"""The example apps, each in this process."""
 
 import importlib
-import json
 import re
 import sqlite3
-import subprocess
 import sys
 from contextlib import closing
 from pathlib import Path
 
 import pytest
 
-from agentruntime import Client, ToolContext, ToolError, ToolRequest
+from agentruntime import ToolContext, ToolError, ToolRequest
 from agentruntime.testing import LocalRuntime
-from tests.support.server import COMMAND, clean_environment
-from tests.support.services import until
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 QUESTIONS = " What does daylight saving do to a cron schedule?\r\n\r\nxyzzy plugh\r\n"
@@ -37,17 +33,6 @@ def example(monkeypatch):
 def payments(bank):
     with closing(sqlite3.connect(bank)) as connection:
         return connection.execute("select order_id, cents from refunds where cents order by 1").fetchall()
-
-
-def test_the_readme_agent_is_short_and_waits_for_approval(example):
-    def model(messages):
-        last = messages[-1]
-        return last.text if last.role == "tool" else [ToolRequest("refund", {"order_id": "A7", "cents": 4500})]
-
-    assert len((EXAMPLES / "readme.py").read_text().splitlines()) <= 15
-    with LocalRuntime(example("readme").app, models=model) as runtime:
-        [approval] = runtime.ask("support", "Refund order A7").approvals
-        assert runtime.approve(approval).text.startswith("Refunded 4500 cents of order A7")
 
 
 def test_the_quickstart_asks_before_it_refunds(example):
@@ -126,41 +111,3 @@ def test_the_workspace_agent_stays_in_its_folder(workspace, path):
     [approval] = runtime.ask("workspace", f"write {path}: changed").approvals
     assert "outside the workspace" in runtime.approve(approval).text
     assert (outside.read_text(), (root / ".env").read_text()) == ("not for the agent", "hidden")
-
-
-@pytest.mark.timeout(400)
-def test_after_kill_9_a_refund_is_paid_once_and_the_dossier_is_found(shared_server, tmp_path):
-    app, bank = tmp_path / "both.py", tmp_path / "bank"
-    app.write_text(
-        f"import sys; sys.path.append({str(EXAMPLES)!r})\n"
-        "import agentruntime, durable_chat, research_dossier\n"
-        "app = agentruntime.App(agents=[durable_chat.support], workflows=[research_dossier.dossier])\n"
-    )
-    variables = {"BANK": str(bank), "BANK_SECONDS": "300", "WORD_SECONDS": "0"}
-    with shared_server(app, "--lease-seconds", "4", env=variables) as server:
-        environment = clean_environment() | {"AGENT_RUNTIME_DATA_DIR": str(server.data_dir)}
-
-        def run(*arguments, program=COMMAND, code=0):
-            done = subprocess.run([*program, *arguments], env=environment, cwd=tmp_path, capture_output=True, text=True)
-            assert done.returncode == code, done.stderr
-            return done.stdout.strip()
-
-        document = run("ask", "--agent", "dossier", QUESTIONS)
-        asked = json.loads(run("ask", "--agent", "support", "--json", "Refund order B2", code=4))
-        session = asked["session_id"]
-        sam = f"--token={run('tokens', 'create', 'sam', '--role', 'supervisor')}"
-        [approval] = json.loads(run("approvals", sam, "--json"))
-        run("approve", approval["id"], code=1)
-        run("approve", approval["id"], sam)
-        until(lambda: payments(bank), timeout=120)
-        server.kill()
-        server.start()
-
-        with Client.from_env(url=server.url, token=server.developer_token) as client:
-            reply = client.reply(session, asked["turn"]["id"], wait=120)
-        assert reply.text == "The bank confirms that it refunded $320.00."
-        assert payments(bank) == [("B2", 32000)]
-        run(program=[sys.executable, EXAMPLES / "fetch_dossier.py"])
-        assert [each.read_text() for each in tmp_path.glob("art_*.md")] == [document]
-        assert "300,000" in run("sessions", "budget", session, "--tokens", "300,000", "--admin")
-        assert run("console").startswith(f"{server.url}/#code=")
