@@ -9,7 +9,6 @@ import json
 import os
 import shutil
 import signal
-import socket
 import subprocess
 import sys
 import time
@@ -20,18 +19,34 @@ import ray
 from ray._private import ray_constants, services
 from ray._private.node import Node
 from ray._private.parameter import RayParams
+from ray._raylet import DASHBOARD_AGENT_LISTEN_PORT_NAME, persist_port  # type: ignore[attr-defined]
+
+from agentruntime.cluster.ports import free_port
 
 DASHBOARD_MODULES = "NodeHead,StateHead,ReportHead,JobHead,EventHead,MetricsHead"
 DASHBOARD_TIMEOUT_SECONDS = 60
+AGENT_PORTS = ("metrics_agent_port", "metrics_export_port", "dashboard_agent_listen_port", "runtime_env_agent_port")
 LOOPBACK = "127.0.0.1"
 VITAL_PROCESSES = (ray_constants.PROCESS_TYPE_GCS_SERVER, ray_constants.PROCESS_TYPE_RAYLET)
 
 
-class Head(Node):
+class PatientNode(Node):
+    """A raylet gives its agents 15 seconds to report their ports, and then ends. This one is told them beforehand."""
+
+    def start_raylet(self, *arguments: Any, **options: Any) -> None:
+        parameters = self._ray_params
+        for name in AGENT_PORTS:
+            setattr(parameters, name, getattr(parameters, name) or free_port())
+        # It takes the others as flags, and this one only from the file that the agent would write.
+        persist_port(
+            self._session_dir, self.node_id, DASHBOARD_AGENT_LISTEN_PORT_NAME, parameters.dashboard_agent_listen_port
+        )
+        super().start_raylet(*arguments, **options)
+
+
+class Head(PatientNode):
     def start_api_server(self, **_: Any) -> None:
         """Start the dashboard, without waiting for it."""
-        with socket.create_server((LOOPBACK, 0)) as probe:
-            metrics_port = probe.getsockname()[1]
         process = services.start_ray_process(
             [
                 sys.executable,
@@ -51,7 +66,7 @@ class Head(Node):
             ],
             ray_constants.PROCESS_TYPE_DASHBOARD,
             fate_share=self.kernel_fate_share,
-            env_updates={"DASHBOARD_METRIC_PORT": str(metrics_port)},
+            env_updates={"DASHBOARD_METRIC_PORT": str(free_port())},
         )
         self.all_processes[ray_constants.PROCESS_TYPE_DASHBOARD] = [process]
 

@@ -74,16 +74,14 @@ def test_a_node_that_joins_gets_actors_and_a_gpu_node_only_its_tools(faults, api
     assert desk.reply(*desk.send("render another")) != first, "the process that held the GPU was used again"
 
     def places():
+        assert second.running, second.log
         sent = {key: desk.send(f"pay {key}") for key in (unique_name() for _ in range(8))}
         found = {effects.wait_for(key)[0] for key in sent}
         for key in sent:
             effects.release(key)
         return len(found) == 2 and second.processes("ray::SessionActor")
 
-    try:
-        until(places, WAIT_SECONDS)
-    except AssertionError:
-        pytest.xfail("known fault, cause not found: now and then, work does not spread to the node that joined")
+    until(places, WAIT_SECONDS)
     assert not [each for each in (faults.cluster.head, gpu_node) if each.processes(("ray::Session", "ray::Runner"))]
     stop(gpu_node)
 

@@ -8,9 +8,10 @@ import os
 import signal
 import sys
 
-from ray._private.node import Node
 from ray._private.parameter import RayParams
 from ray.scripts.scripts import start
+
+from agentruntime.cluster.ray_head import PatientNode
 
 PASSED_ON = ("num_cpus", "num_gpus", "metrics_export_port", "dashboard_agent_listen_port", "object_store_memory")
 
@@ -24,7 +25,7 @@ parameters = RayParams(
     **{name: given[name] for name in PASSED_ON},
 )
 try:
-    node = Node(parameters, head=False, shutdown_at_exit=False, spawn_reaper=False)
+    node = PatientNode(parameters, head=False, shutdown_at_exit=False, spawn_reaper=False)
     print("The node has started.", flush=True)
     node.all_processes["raylet"][0].process.wait()
 except Exception as error:

@@ -13,6 +13,7 @@ from agentruntime.cluster.binaries import fetch
 from agentruntime.cluster.children import Child
 from agentruntime.cluster.embedded_postgres import PACKAGE as POSTGRES_PACKAGE
 from agentruntime.cluster.embedded_postgres import EmbeddedPostgres
+from agentruntime.cluster.ports import free_port
 
 REDIS_PACKAGE = "redis-server"
 MINIO_PACKAGE = "minio-server"
@@ -29,11 +30,6 @@ def until(condition, timeout=30):
         assert time.monotonic() < deadline, f"still {value!r} after {timeout} seconds: {condition}"
         time.sleep(0.02)
     return value
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 def is_listening(port):
