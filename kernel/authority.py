@@ -13,6 +13,9 @@ from agentruntime.messages import Call
 
 _STRICTNESS: dict[PolicyDecision, int] = {"allowed": 0, "requires_approval": 1, "denied": 2}
 _DEFAULT_TERMS = ApprovalSpec()
+CANCEL_WAIT_MS = 100
+"""How soon a call that waits for a cancel elsewhere in its tree looks again."""
+
 DENIED_BY_POLICY = "A Policy forbids this tool, so the call did not run."
 REFUSALS: dict[ApprovalState, str] = {
     "denied": "A person denied this call, so it did not run.",
@@ -48,7 +51,7 @@ def _doubted(step: Transition, operation: Operation, tool: ToolSpec) -> bool:
 
 
 def authorize(step: Transition, operation: Operation, call: Call, tool: ToolSpec) -> bool | str:
-    """True if an Attempt may be recorded now, False if it awaits a person, or else why it never may."""
+    """True if an Attempt may be recorded now, False if it must wait, or else why it never may."""
     decision, governing = _ruling(step, call.name)
     if decision == "denied":
         return DENIED_BY_POLICY
@@ -70,6 +73,9 @@ def authorize(step: Transition, operation: Operation, call: Call, tool: ToolSpec
             step.wait_until(expires_at)
             return False
     if tool.contract.consequential and not doubted:
+        if step.authority.cancelling:
+            step.wait_until(step.now + CANCEL_WAIT_MS)
+            return False
         step.unapproved.append(call.name)
     authorized = Authorized(operation.number, step.epoch, basis, grant)
     if authorized != operation.authorized:

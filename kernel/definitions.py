@@ -135,3 +135,5 @@ class Authority(Struct, frozen=True):
     """Tools with an unsettled unknown outcome in another Session of the same tree."""
     cancelled: bool = False
     """A cancel is on its way down from an ancestor."""
+    cancelling: bool = False
+    """A cancel is on its way to some Session of the tree, whose running calls will then be in doubt."""

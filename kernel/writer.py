@@ -172,9 +172,9 @@ class Writer(Generic[Token]):
         """The commit is durable. Gives the replies that are ready. The other actions are on `proposal.step`."""
         step = proposal.step
         self.due, self.starved = step.due, step.starved
-        if step.consulted and self.authority.doubts:
+        if step.consulted and (self.authority.doubts or self.authority.cancelling):
             # They may be settled by the next call. If they are not, the store refuses it and they are loaded again.
-            self.authority = replace(self.authority, doubts=frozenset())
+            self.authority = replace(self.authority, doubts=frozenset(), cancelling=False)
         if proposal.append:
             self.tail_bytes += len(proposal.append.body)
         replies: list[tuple[Token, c.Reply]] = []

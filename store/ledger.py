@@ -52,6 +52,7 @@ class Acquired(NamedTuple):
     tenant: str
     stamp: int
     cancelled: bool
+    cancelling: bool
     doubts: list[str]
     checkpoint: bytes | None
     digest: str | None

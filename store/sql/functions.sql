@@ -8,6 +8,11 @@ language sql stable as $$
     select exists (select from runtime.mail m where m.cancels and m.session = any (lineage || session_key))
 $$;
 
+create or replace function runtime.cancelling(root_key bigint) returns boolean
+language sql stable as $$
+    select exists (select from runtime.mail m where m.cancels and m.root = root_key)
+$$;
+
 -- Append many Sessions' commits, each of which stands or falls alone. Gives back the ones that fell.
 -- `bodies` holds the payloads end to end, and items say where theirs are.
 create or replace function runtime.append(writer_id integer, items json, bodies bytea, extras json)
@@ -54,7 +59,7 @@ begin
                 where m.root = coalesce(s.lineage[1], s.key) and m.open and m.session <> s.key
                     and m.need in ('unknown', 'doubt') and m.name = any (i.tools)
                 limit 1
-            ) is null)
+            ) is null and not runtime.cancelling(coalesce(s.lineage[1], s.key)))
         returning i.key, i.head, i.at, i.marks, i.start, i.size, i.receipt, i.fingerprint, i.command, i.subject
     ), logged as (
         insert into runtime.log (session, head, at, marks, body)
@@ -122,7 +127,7 @@ $$;
 create or replace function runtime.acquire(writer_id integer, keys bigint[], suspect_strikes integer)
 returns table (
     key bigint, writer integer, epoch bigint, strikes integer, tenant text, stamp integer, cancelled boolean,
-    doubts text[], checkpoint bytea, digest text, tail bytea[]
+    cancelling boolean, doubts text[], checkpoint bytea, digest text, tail bytea[]
 )
 language plpgsql
 set plan_cache_mode = force_generic_plan set enable_seqscan = off set enable_hashjoin = off
@@ -138,6 +143,7 @@ begin
         select s.key, coalesce(s.writer, 0), s.epoch, s.strikes, s.tenant,
             coalesce((select t.stamp from runtime.tenants t where t.name = s.tenant), 0),
             s.lineage is not null and runtime.cancel_pending(s.key, s.lineage),
+            runtime.cancelling(coalesce(s.lineage[1], s.key)),
             array(
                 select distinct m.name from runtime.matters m
                 where m.root = coalesce(s.lineage[1], s.key) and m.open and m.session <> s.key

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 from agentruntime.kernel import commands as c
 from agentruntime.kernel import fold
 from agentruntime.kernel import records as r
+from agentruntime.kernel.authority import CANCEL_WAIT_MS
 from agentruntime.kernel.definitions import Authority, Contract
 from agentruntime.kernel.history import UNKNOWN_RESULT
 from agentruntime.kernel.jobs import NEVER_STARTED, WORKER_LOST
@@ -189,6 +190,15 @@ def test_a_doubt_elsewhere_in_the_tree_needs_an_approval_and_is_then_left_to_the
     desk.cancel()
     desk.calls(call("pay"))
     assert desk.step.unapproved == ["pay"]
+
+
+def test_an_effect_waits_while_a_cancel_is_on_its_way_in_its_tree():
+    desk = Desk()
+    desk.restart(Authority(cancelling=True))
+    assert desk.calls(call("pay"), call("look")) == "succeeded consumed attempt -> run(look)"
+    assert desk.step.due == desk.now + CANCEL_WAIT_MS
+    desk.restart(Authority(doubts=frozenset({"pay"})))
+    assert desk.wait(CANCEL_WAIT_MS) == "approval.requested"
 
 
 def test_a_late_outcome_withdraws_the_approval_of_a_repeat():

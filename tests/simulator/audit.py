@@ -118,7 +118,9 @@ class Auditor:
             return
         self._check_authority(session, operation)
         if record.contract.consequential and any(
-            other is not operation and other.name == operation.name and other.in_doubt
+            other is not operation
+            and other.name == operation.name
+            and (other.in_doubt or (other.open_attempt and self._is_cancelled(relative)))
             for relative in self.sessions.values()
             if relative.root == session.root
             for other in relative.operations.values()
@@ -181,9 +183,12 @@ class Auditor:
         # A late success can resolve an Operation whose repeat is on its way. The executor deduplicates that one.
         if not (operation.result and operation.result.disposition == "succeeded"):
             require(not operation.consumed, "a call went ahead after its Turn ended")
-            for child, parent in zip(lineage[1:], lineage, strict=False):
-                cancelled = (parent.key, child.parent.operation) in self.consumed
-                require(not cancelled, "a call went ahead after an ancestor was cancelled")
+            require(not self._is_cancelled(session), "a call went ahead after an ancestor was cancelled")
+
+    def _is_cancelled(self, session):
+        """Whether an ancestor has stopped waiting for it, even if it has yet to hear of that."""
+        parent = session.parent and self.sessions[session.parent.lineage[-1]]
+        return parent and ((parent.key, session.parent.operation) in self.consumed or self._is_cancelled(parent))
 
     # Budgets
 

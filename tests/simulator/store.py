@@ -26,7 +26,7 @@ class Store:
     def __init__(self, world):
         self.world = world
         self.rows, self.receipts, self.mail, self.claims, self.matters = {}, {}, {}, {}, {}
-        self.policies, self.stamp = {}, 0
+        self.policies, self.stamp, self._roots = {}, 0, {}
 
     def revise(self, name, rules):
         self.stamp += 1
@@ -34,6 +34,10 @@ class Store:
 
     def _cancel_pending(self, row):
         return any(isinstance(mail.command, Abort) and mail.session in row.lineage for mail in self.mail.values())
+
+    def cancelling(self, row):
+        cancels = (mail for mail in self.mail.values() if isinstance(mail.command, Abort))
+        return any(self._roots[mail.id] == row.lineage[0] for mail in cancels)
 
     def _doubts(self, row):
         return frozenset(
@@ -52,7 +56,8 @@ class Store:
         row.epoch += 1
         session = decode_session(row.checkpoint) if row.checkpoint else Session(key)
         fold(session, map(records.decode_commit, row.tail))
-        return session, row.epoch, Authority(self.policies, self.stamp, self._doubts(row), self._cancel_pending(row))
+        facts = self._doubts(row), self._cancel_pending(row), self.cancelling(row)
+        return session, row.epoch, Authority(self.policies, self.stamp, *facts)
 
     def save_checkpoint(self, session):
         row = self.rows[session.key]
@@ -71,7 +76,8 @@ class Store:
             return "rejected"
         if step.consulted and (step.authority.stamp != self.stamp or self._cancel_pending(row)):
             return "rejected"
-        if step.unapproved and (session.parent or session.has_children) and self._doubts(row) & set(step.unapproved):
+        in_tree = session.parent or session.has_children
+        if step.unapproved and in_tree and (self._doubts(row) & set(step.unapproved) or self.cancelling(row)):
             return "rejected"
         self.rows[session.key] = row
         row.head, row.due = session.head, append.due
@@ -85,6 +91,7 @@ class Store:
         for mail_id in append.delivered:
             self.mail.pop(mail_id, None)
         for mail in step.mail:
+            self._roots[mail.id] = session.root
             self.post(mail)
         for matter in append.matters() if step.flagged else ():
             if matter.open:
