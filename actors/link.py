@@ -10,7 +10,9 @@ import hmac
 import logging
 import os
 import secrets
+import socket
 import ssl
+import sys
 from collections.abc import Awaitable, Callable
 from functools import cache
 from typing import Any, Generic, NamedTuple, TypeVar, cast
@@ -23,6 +25,9 @@ from agentruntime.store.batching import spawn
 
 SECRET_BYTES = 32
 GREETING_SECONDS = 10
+CONNECT_SECONDS = 30
+UNREACHABLE_SECONDS = 10
+"""A peer whose machine answers nothing for this long is lost. It may well still reach Postgres, and keep its lease."""
 MAX_UNSENT_BYTES = 1024**3
 """A peer that falls this far behind is treated as lost."""
 CONGESTED_BYTES = 16 * 1024**2
@@ -52,6 +57,14 @@ def _tls(server: bool) -> ssl.SSLContext | None:
     context.load_verify_locations(os.environ["RAY_TLS_CA_CERT"])
     context.verify_mode = ssl.CERT_REQUIRED
     return context
+
+
+def _watch_reachability(connection: socket.socket) -> None:
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    if sys.platform == "linux":  # The only system on which Ray has clusters.
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, UNREACHABLE_SECONDS // 2)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, 1)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, UNREACHABLE_SECONDS * 1000)
 
 
 def _frame(items: list[Any]) -> tuple[bytes, bytes]:
@@ -96,6 +109,7 @@ class Outbox(asyncio.Protocol, Generic[Sent]):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
+        _watch_reachability(transport.get_extra_info("socket"))
         if self._secret:
             self._loop.call_later(GREETING_SECONDS, lambda: self.close() if self._secret else None)
 
@@ -166,8 +180,9 @@ class Link(Outbox[Sent], Generic[Sent, Received]):
 
     async def _connect(self, find: Callable[[], Awaitable[Any]]) -> None:
         try:
-            host, port, self._greeting = await (await find()).remote()
-            await self._loop.create_connection(lambda: self, host, port, ssl=_tls(server=False))
+            async with asyncio.timeout(CONNECT_SECONDS):
+                host, port, self._greeting = await (await find()).remote()
+                await self._loop.create_connection(lambda: self, host, port, ssl=_tls(server=False))
         except (RayError, OSError, ValueError):  # The last is Ray's word for an actor that it cannot find.
             self.close()
 

@@ -51,6 +51,15 @@ async def start_actor(
     return worker, handle
 
 
+def watch_runner(handle: Any, on_lost: Callable[[], None]) -> None:
+    """Through a link that carries nothing, since Ray takes up to a minute to notice that a node is cut off."""
+
+    async def exchange() -> object:
+        return handle.exchange
+
+    Link(exchange, protocol.decode_news, lambda news: None, on_lost)
+
+
 class Peer:
     """A session actor that takes submissions. If it is lost, those that it has not answered are told to go again."""
 

@@ -13,7 +13,7 @@ from ray.exceptions import RayError
 
 from agentruntime.actors.config import ActorConfig, Duty
 from agentruntime.actors.leaseholder import RENEWALS_FOR_EACH_LEASE
-from agentruntime.actors.members import Member, start_actor
+from agentruntime.actors.members import Member, start_actor, watch_runner
 from agentruntime.actors.metrics import EVENTS
 from agentruntime.actors.nodes import Node, Nodes
 from agentruntime.actors.ray_calls import kill
@@ -181,6 +181,7 @@ class Staff:
         for member in self.everyone:
             member.handle.look_again.remote()
         spawn(self._mourn(worker, handle))
+        watch_runner(handle, partial(self._give_up_on, worker, "it died, or cannot be reached"))
 
     # Losing
 
@@ -192,6 +193,11 @@ class Staff:
                 self._note_loss("runner", worker, runner.node, type(error).__name__)
         kill(handle)
         await self._revoke(worker)
+
+    def _give_up_on(self, worker: int, why: str) -> None:
+        if (runner := self.runners.get(worker)) and not self.draining:
+            self._note_loss("runner", worker, runner.node, why)
+            self._retire(worker)
 
     def lose(self, member: Member) -> None:
         if not member.dismissed and member in self.everyone:
@@ -226,9 +232,8 @@ class Staff:
     def tend(self, lapsed: set[int]) -> None:
         """Let go of runners that have lost their lease and of actors that are not needed, and start what is missing."""
         now, members = time.monotonic(), self.members
-        for worker in lapsed & self.runners.keys():
-            self._note_loss("runner", worker, self.runners[worker].node, "its lease ran out")
-            self._retire(worker)
+        for worker in lapsed:
+            self._give_up_on(worker, "its lease ran out")
         if load := sum(len(member.sessions) for member in members):
             self._busy_at = now
         # While there is work, a second actor stands by, so that no Session waits for a process if the first dies.

@@ -85,9 +85,9 @@ class Redis:
 class S3:
     """MinIO with one bucket. `url` is for --blob-url, and `environment` lets a process use it."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, host="127.0.0.1"):
         self._folder, self._child = folder, Child("minio", folder)
-        self.endpoint = f"http://127.0.0.1:{free_port()}"
+        self.endpoint = f"http://{host}:{free_port()}"
         self.url = "s3://tests/blobs"
         self.environment = {
             "AWS_ACCESS_KEY_ID": "dummy-key",
