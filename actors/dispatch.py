@@ -1,6 +1,6 @@
 """A session actor's dealings with runners: handing out work, hearing of it, and recovering it when they are lost."""
 
-import asyncio
+import time
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
@@ -12,6 +12,7 @@ from agentruntime.actors.claims import Claims
 from agentruntime.actors.config import ActorConfig, actor_name
 from agentruntime.actors.histories import abridge
 from agentruntime.actors.link import Link
+from agentruntime.actors.ray_calls import in_thread
 from agentruntime.actors.resident import Answer, Draft, Resident
 from agentruntime.kernel.commands import Again, Reply, Report, Started, Streamed, Submission
 from agentruntime.kernel.jobs import NEVER_STARTED, WORKER_LOST, ModelWork
@@ -20,6 +21,9 @@ from agentruntime.kernel.transition import Transition
 from agentruntime.kernel.writer import in_flight
 from agentruntime.store.batching import spawn
 from agentruntime.store.leases import Worker
+
+SHUN_SECONDS = 60
+"""How long a runner that could not be reached gets no new work, if there is another."""
 
 
 class _Runner:
@@ -42,12 +46,16 @@ class Dispatch:
         self._submit, self._speak, self._on_runner_lost = submit, speak, on_runner_lost
         self._runners: dict[int, _Runner] = {}
         self._own: list[int] = []
+        self._shunned_until: dict[int, float] = {}
         self.backlog: Counter[str] = Counter()
         """How many Attempts are out, for each tenant."""
+        self.whole_backlog = 0
 
     def hear_of(self, workers: list[Worker]) -> None:
         runners = [each for each in workers if each.role == "runner"]
-        self._own = [each.id for each in runners if each.ready and each.pool == self._config.pool]
+        own, now = [each.id for each in runners if each.ready and each.pool == self._config.pool], time.monotonic()
+        self._shunned_until = {worker: until for worker, until in self._shunned_until.items() if until > now}
+        self._own = [worker for worker in own if worker not in self._shunned_until] or own
         for lapsed in self._runners.keys() - {each.id for each in runners}:
             self._runners[lapsed].link.close()
 
@@ -64,7 +72,7 @@ class Dispatch:
             name, namespace = actor_name("runner", worker), self._config.namespace
 
             async def connect() -> object:
-                return (await asyncio.to_thread(ray.get_actor, name, namespace)).exchange
+                return (await in_thread(ray.get_actor, name, namespace)).exchange
 
             runner = self._runners[worker] = _Runner()
             receive, lost = partial(self._receive, runner), partial(self._lose, worker)
@@ -76,11 +84,13 @@ class Dispatch:
         runner.attempts[resident.key, attempt] = resident
         resident.attempts[attempt] = (worker, operation, claimed)
         self.backlog[resident.tenant] += 1
+        self.whole_backlog += 1
         return runner
 
     def _untrack(self, resident: Resident, attempt: int) -> None:
         worker, _, _ = resident.attempts.pop(attempt)
         self.backlog[resident.tenant] -= 1
+        self.whole_backlog -= 1
         if runner := self._runners.get(worker):
             runner.attempts.pop((resident.key, attempt), None)
         if resident.draft and resident.draft.attempt == attempt:
@@ -161,6 +171,7 @@ class Dispatch:
     def _lose(self, worker: int) -> None:
         runner = self._runners.pop(worker)
         self._own = [each for each in self._own if each != worker]
+        self._shunned_until[worker] = time.monotonic() + SHUN_SECONDS
         self._on_runner_lost()
         for (_, attempt), resident in runner.attempts.items():
             spawn(self._recover(resident, attempt))

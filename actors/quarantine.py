@@ -109,7 +109,7 @@ class Quarantine:
             await asyncio.sleep(TRIAL_SECONDS)
             if not cell.sessions:
                 break
-            await cell.unless_lost(cell.handle.release.remote())
+            await cell.unless_lost(cell.handle.park_all.remote())
         await asyncio.wait(replies, timeout=TRIAL_SECONDS * 8)
         for reply, (_, answer) in zip(replies, letters, strict=True):
             if reply.done() and not isinstance(reply.result(), Again):

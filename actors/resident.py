@@ -2,13 +2,14 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Mapping
+from collections import deque
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from agentruntime.actors.histories import Shared
 from agentruntime.kernel.commands import Reply, Streamed, Submission
 from agentruntime.kernel.definitions import Revision
-from agentruntime.kernel.writer import Writer
+from agentruntime.kernel.writer import Letter, Writer
 from agentruntime.text import byte_length
 
 CHUNK_AFTER_SECONDS = 1.0
@@ -17,6 +18,12 @@ MAX_CHUNK_AFTER_SECONDS = 4.0
 CHUNK_AFTER_BYTES = 16 * 1024
 
 Answer = Callable[[Reply], None] | None
+
+
+def tell(replies: Iterable[tuple[Answer, Reply]]) -> None:
+    for answer, reply in replies:
+        if answer:
+            answer(reply)
 
 
 @dataclass(slots=True)
@@ -53,8 +60,10 @@ class Draft:
 class Resident(Writer[Answer]):
     """While it is `occupied`, a load, a commit or a parking is queued or under way, and no other may be."""
 
-    def __init__(self, key: int, revisions: Mapping[int, Revision]) -> None:
-        super().__init__(key, revisions)
+    revisions: dict[int, Revision]
+
+    def __init__(self, key: int) -> None:
+        super().__init__(key, {})
         self.occupied = self.seated = False
         self.submissions = self.failures = 0
         self.active_at = time.monotonic()
@@ -64,6 +73,11 @@ class Resident(Writer[Answer]):
         self.draft: Draft | None = None
         self.shared: Shared | None = None
         self.timer: asyncio.TimerHandle | None = None
+
+    def take_letters(self, *kinds: type) -> list[Letter[Answer]]:
+        taken = [each for each in self.mailbox if isinstance(each.submission.command, kinds)]
+        self.mailbox = deque(each for each in self.mailbox if not isinstance(each.submission.command, kinds))
+        return taken
 
     def write_draft(self) -> None:
         if (draft := self.draft) and draft.pieces:

@@ -91,9 +91,8 @@ class SessionActor:
             return False
         return True
 
-    async def release(self) -> None:
-        """Park each Session that is between commits. Its next writer adopts the work that it has under way."""
-        self._residence.release()
+    async def park_all(self) -> None:
+        self._residence.park_all()
 
     async def drain(self) -> None:
         """Start no more work, and return once what is under way has finished and every Session has parked."""

@@ -39,6 +39,7 @@ WAIT_FOR_RESOURCES_SECONDS = 3600
 """How long Ray may look for a process with the CPUs, GPUs and memory that a tool declares."""
 QUICK_TIMEOUT_MS = 2000
 MAX_RATE_LIMIT_SECONDS = 60
+MAX_KNOWN_NEEDS = 4096
 
 
 class Workshop:
@@ -83,7 +84,7 @@ class Workshop:
         work = self._works[job.session, job.attempt] = Work(job, outbox)
         if isinstance(job.work, ModelWork) and not self._histories.complete(order, job.work):
             self._finish(work, NEVER_STARTED)
-        elif revision := self._store.catalog.revisions.get(job.revision):
+        elif revision := self._store.catalog.known_revision(job.revision):
             self._schedule(work, revision.definition)
         else:
             spawn(self._fetch_and_schedule(work))
@@ -101,6 +102,8 @@ class Workshop:
         tool = (what.call.name, what.reconciles is None) if isinstance(what, ToolWork) else ("", True)
         kind = (job.revision, what.fallback if isinstance(what, ModelWork) else type(what), *tool)
         if (needs := self._needs.get(kind)) is None:
+            if len(self._needs) >= MAX_KNOWN_NEEDS:
+                self._needs.clear()
             needs = self._needs[kind] = self._workbench.needs(definition, job)
             self._define(needs)
         work.definition, work.needs, work.resource = definition, needs, needs.resource

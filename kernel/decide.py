@@ -171,7 +171,7 @@ def _settle(step: Transition, command: c.Settle) -> int:
     attempt = operation.open_attempt
     if attempt and not attempt.record.reconciles and not operation.consumed:
         raise Conflict("the Operation is being sent again: settle it if that Attempt's outcome is unknown too")
-    outcomes.settle(step, operation, command.succeeded, command.text, command.by)
+    outcomes.settle(step, operation, command)
     return operation.turn
 
 

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from agentruntime.contract import ArtifactReference
 from agentruntime.extensions import Disposition
 from agentruntime.kernel import authority, budgets, ids, streams
+from agentruntime.kernel.commands import Settle
 from agentruntime.kernel.records import ArtifactStored, File, Held, Noted, Outcome, OutcomeRecorded, Released
 from agentruntime.kernel.runtime import ModelCall, Summarize, ToolUse
 from agentruntime.kernel.state import Attempt, Operation
@@ -22,9 +23,14 @@ def conclude(step: Transition, operation: Operation, disposition: Disposition, t
     _record(step, operation, OutcomeRecorded(operation.number, 0, Outcome(disposition, text, evidence=evidence), True))
 
 
-def settle(step: Transition, operation: Operation, succeeded: bool, text: str, by: str) -> None:
-    outcome = Outcome("succeeded" if succeeded else "failed_definite", text, evidence="a person's finding")
-    _record(step, operation, OutcomeRecorded(operation.number, 0, outcome, True, by=by))
+def finding(command: Settle) -> OutcomeRecorded:
+    disposition: Disposition = "succeeded" if command.succeeded else "failed_definite"
+    outcome = Outcome(disposition, command.text, evidence="a person's finding")
+    return OutcomeRecorded(command.operation, 0, outcome, True, by=command.by)
+
+
+def settle(step: Transition, operation: Operation, command: Settle) -> None:
+    _record(step, operation, finding(command))
     step.emit(Noted("operation.settled", operation.turn))
 
 

@@ -11,6 +11,7 @@ from agentruntime.store.database import Database, Row, Transaction, new_key, now
 from agentruntime.store.sessions import add_receipt
 
 MAX_POLICIES = 100_000
+KEPT_REVISION_BYTES = 32 * 2**20
 
 
 def declared_key(tenant: str, name: str) -> int:
@@ -26,15 +27,28 @@ def _policy(row: Row) -> tuple[Rules, int]:
 class Catalog:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self.revisions: dict[int, Revision] = {}
+        self._kept: dict[int, tuple[Revision, int]] = {}
+        self._kept_bytes = 0
         self._authorities: dict[str, Authority] = {}
 
     async def revision(self, key: int) -> Revision | None:
-        if key not in self.revisions:
+        if key not in self._kept:
             for agent, number, tenant, created_at, stored in await self._database.run("revision", (key,)):
                 definition = msgspec.json.decode(stored, type=Definition)
-                self.revisions[key] = Revision(key, agent, number, tenant, created_at, definition)
-        return self.revisions.get(key)
+                self._keep(Revision(key, agent, number, tenant, created_at, definition), len(stored))
+        return self.known_revision(key)
+
+    def known_revision(self, key: int) -> Revision | None:
+        """Only if it was read lately."""
+        kept = self._kept.get(key)
+        return kept[0] if kept else None
+
+    def _keep(self, revision: Revision, size_bytes: int) -> None:
+        while self._kept_bytes > KEPT_REVISION_BYTES:
+            self._kept_bytes -= self._kept.pop(next(iter(self._kept)))[1]
+        if revision.key not in self._kept:
+            self._kept[revision.key] = revision, size_bytes
+            self._kept_bytes += size_bytes
 
     async def _revisions(self, rows: list[Row]) -> list[Revision]:
         return [revision for (key,) in rows if (revision := await self.revision(key))]

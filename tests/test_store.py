@@ -8,6 +8,7 @@ import weakref
 from types import SimpleNamespace
 
 import pytest
+from msgspec.structs import replace
 
 from agentruntime import Agent, App, FunctionModel, Schedule
 from agentruntime.actors import residence
@@ -17,15 +18,18 @@ from agentruntime.api.call import Call
 from agentruntime.executors.program import Program
 from agentruntime.kernel import commands as c
 from agentruntime.kernel import records as r
-from agentruntime.kernel.amounts import UNLIMITED
+from agentruntime.kernel.amounts import UNLIMITED, Limits
 from agentruntime.kernel.definitions import Authority
 from agentruntime.kernel.state import Session
 from agentruntime.kernel.writer import Writer
+from agentruntime.store import catalog
+from agentruntime.store.burial import bury
 from agentruntime.store.catalog import declared_key
 from agentruntime.store.database import now_ms
+from agentruntime.store.ledger import Claim
 from agentruntime.store.parts import Store, StoreConfig
 from agentruntime.store.schema import migrate
-from tests.kernel.desk import AGENT
+from tests.kernel.desk import AGENT, Desk, call
 
 KEY = 7
 
@@ -63,6 +67,11 @@ async def elsewhere(config, store, monkeypatch):
     return residence.Residence(actors, worker, "shared", store, lambda notice: None, lambda: None)
 
 
+async def execute(store, statement, *parameters):
+    async with store.database.transaction() as transaction:
+        await transaction._connection.execute(statement, parameters)
+
+
 def submit(actor, command, key=KEY):
     reply = asyncio.get_running_loop().create_future()
     actor.submit(c.Submission(key, command), reply.set_result)
@@ -86,8 +95,7 @@ async def test_a_repeated_spawn_does_not_make_a_session_look_absent(store, elsew
 async def test_a_load_that_the_database_refuses_is_answered_and_tried_again(config, store, elsewhere):
     writer, _ = await create(store)
     await store.ledger.park(writer, [(KEY, 1, None)])
-    async with store.database.transaction() as transaction:
-        await transaction._connection.execute("drop function runtime.acquire")
+    await execute(store, "drop function runtime.acquire")
     assert (await asyncio.wait_for(submit(elsewhere, c.Close()), 60)).code == "unavailable"
     await migrate(config.database_url)
     assert isinstance(await submit(elsewhere, c.Close()), c.Done)
@@ -101,11 +109,56 @@ async def test_parked_sessions_leave_nothing_in_their_actor(store, elsewhere):
     held = weakref.WeakSet(elsewhere.residents.values())
     assert len(held) == len(keys)
     while elsewhere.residents:
-        elsewhere.release()
+        elsewhere.park_all()
         await store.leases.workers()
     gc.collect()
     assert not held
     assert len(await store.ledger.due(now_ms(), 1000)) == len(keys)
+
+
+async def test_the_store_holds_back_an_effect_while_a_cancel_is_on_its_way_in_its_tree(store):
+    worker, _ = await create(store)
+    desk = Desk()
+    desk.calls(call("pay"))
+    append = desk.append
+    append.after, append.session.has_children = 1, True
+    await execute(store, "insert into runtime.mail values (1, 99, %s, true, 0, '')", KEY)
+    assert await store.ledger.append(worker, [append]) == ["rejected"]
+    [acquired] = await store.ledger.acquire(worker, [KEY])
+    assert (acquired.cancelling, acquired.cancelled) == (True, False)
+    await execute(store, "delete from runtime.mail")
+    append.epoch = acquired.epoch
+    assert await store.ledger.append(worker, [append]) == ["committed"]
+
+
+async def test_a_buried_child_is_charged_to_its_parent_and_lists_only_what_may_have_happened(store):
+    worker, _ = await create(store)
+    spawn = c.Spawn("tenant", "owner", "agent", Limits(tokens=9000), r.Parent((KEY,), ("agent",), 1, 1), "hello", "")
+    child = Desk(spawn=c.Mail(1, 8, spawn))
+    child.says("", call("pay"), call("pay"), usage=(100, 20))
+    started, unstarted = child.jobs[-2:]
+    columns = "key, head, agent, revision, created_at, updated_at, tenant, principal, lineage"
+    row = f"insert into runtime.sessions ({columns}) values (8, %s, 1, 1, 0, 0, 'tenant', 'owner', %s)"
+    await execute(store, row, child.session.head, [KEY])
+    for body in child.commits:
+        await execute(store, "insert into runtime.log values (8, %s, 0, 0, %s)", r.decode_commit(body).head, body)
+    await store.ledger.claim([Claim(8, started.attempt, "process")])
+
+    assert await bury(store, 8)
+    [mail] = await store.ledger.take_mail(10)
+    assert (mail.command.outcome.spent.tokens, mail.command.outcome.uncertain.tokens) == (120, 8880)
+    listed = await store.matters.page("tenant", "owner", [], needs=["unknown"], limit=10)
+    assert [matter.number for matter in listed] == [started.operation]
+    assert (await store.ledger.acquire(worker, [KEY]))[0].doubts == ["pay"]
+    assert await store.ledger.claim([Claim(8, unstarted.attempt, "process")]) == [None]
+
+
+async def test_a_process_keeps_only_so_many_revisions(store, monkeypatch):
+    monkeypatch.setattr(catalog, "KEPT_REVISION_BYTES", 10_000)
+    texts = [str(number) * 4000 for number in range(6)]
+    keys = [(await store.catalog.declare("tenant", replace(AGENT, instructions=text))).key for text in texts]
+    assert [(await store.catalog.revision(key)).definition.instructions for key in keys] == texts
+    assert 1 <= sum(bool(store.catalog.known_revision(key)) for key in keys) <= 3
 
 
 async def test_a_commit_past_a_limit_of_the_database_is_not_tried_for_ever(store):

@@ -19,10 +19,18 @@ delete from runtime.mail where session = %s
 insert into runtime.log (session, head, at, marks, body) values (%s, %s, %s, %s, %b)
 
 -- name: seal
-with hidden as (
-    update runtime.log set marks = 0 where session = %(key)s and head = any (%(unreadable)s::bigint[])
-), closed as (
-    update runtime.matters set open = false, notify_at = null where session = %(key)s and open
-)
-insert into runtime.checkpoints (session, head, body) values (%(key)s, %(head)s, %(body)b)
+insert into runtime.checkpoints (session, head, body) values (%s, %s, %b)
 on conflict (session) do update set head = excluded.head, body = excluded.body, digest = null
+
+-- name: hide_remains
+-- Readers pass over rows whose marks are negative.
+with hidden as (update runtime.log set marks = -1 where session = %(key)s and head = any (%(unreadable)s::bigint[]))
+update runtime.matters set open = false, notify_at = null where session = %(key)s and open
+
+-- name: list_unknown
+insert into runtime.matters (session, number, root, at, notify_at, tenant, principal, name, body, open, need, role)
+values (%s, %s, %s, %s, %s, %s, %s, %s, %b, true, 'unknown', '')
+on conflict (session, number) do update set open = true, need = 'unknown', notify_at = excluded.notify_at, body = excluded.body
+
+-- name: close_matter
+update runtime.matters set open = false, notify_at = null where session = %s and number = %s

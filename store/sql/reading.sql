@@ -26,7 +26,8 @@ where s.key = %s and not s.erased
 select body from (
     select head, body, sum(length(body)) over (order by head rows unbounded preceding) - length(body) as earlier_bytes
     from runtime.log
-    where session = %(session)s and head > %(head)s and at >= %(since)s and (%(marks)s = 0 or marks & %(marks)s <> 0)
+    where session = %(session)s and head > %(head)s and at >= %(since)s
+        and marks >= 0 and (%(marks)s = 0 or marks & %(marks)s <> 0)
     order by head limit %(limit)s
 ) page where earlier_bytes < %(bytes)s order by head
 
@@ -34,7 +35,8 @@ select body from (
 select body from (
     select head, body, sum(length(body)) over (order by head desc rows unbounded preceding) - length(body) as earlier_bytes
     from runtime.log
-    where session = %(session)s and head < %(head)s and at >= %(since)s and (%(marks)s = 0 or marks & %(marks)s <> 0)
+    where session = %(session)s and head < %(head)s and at >= %(since)s
+        and marks >= 0 and (%(marks)s = 0 or marks & %(marks)s <> 0)
     order by head desc limit %(limit)s
 ) page where earlier_bytes < %(bytes)s order by head desc
 

@@ -23,6 +23,7 @@ from tests.support.cluster import send
 from tests.support.services import free_port, is_listening, unique_name, until
 
 pytestmark = pytest.mark.timeout(600)
+UNKNOWN = "/operations?stage=unknown"
 PGBOUNCER = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
 
 
@@ -130,6 +131,14 @@ def test_a_session_that_kills_its_writers_is_failed_and_its_neighbours_are_not(s
     assert f"{guilty} has killed 3 actors of its own" in server.log
     assert desk.http.post(f"/sessions/{guilty}/ask", json={"text": "echo again"}).status_code == 409
 
+    # Its payment was made and never recorded, so that stays before a person until it is settled.
+    admin = Desk(server.url, server.admin_token)
+    [unknown] = [each for each in admin.call(UNKNOWN)["operations"] if each["session_id"] == guilty]
+    assert (unknown["name"], effects.count(key)) == ("pay", 1)
+    settled = admin.call(f"/operations/{unknown['id']}/settle", {"disposition": "succeeded", "value": "paid"})
+    assert (settled["stage"], desk.events(guilty)[-1]) == ("resolved", "operation.settled")
+    assert guilty not in str(admin.call(UNKNOWN))
+
 
 def test_killing_every_actor_again_and_again_fails_no_session(server, desk, database_url, poison):
     session = desk.open()
@@ -163,6 +172,7 @@ def test_a_session_whose_log_cannot_be_read_ends_visibly(desk, database_url):
     assert (desk.state(waiting), desk.reply(waiting, turn)) == ("failed", "failed")
     assert desk.events(waiting)[-2:] == ["turn.failed", "session.failed"]
     assert desk.call(f"/approvals?state=pending&session_id={waiting}")["approvals"] == []
+    assert desk.call(f"/sessions/{waiting}/turns/{turn}/timeline")["turn"]["state"] == "failed"
 
 
 def test_a_backup_taken_while_serving_is_restored_elsewhere(
@@ -191,7 +201,7 @@ def test_a_backup_taken_while_serving_is_restored_elsewhere(
         effects.release(refund)
         again.approve(waiting[0])
         assert again.reply(*waiting) == "refunded"
-        [unknown] = until(lambda: again.call("/operations?stage=unknown")["operations"], WAIT_SECONDS)
+        [unknown] = until(lambda: again.call(UNKNOWN)["operations"], WAIT_SECONDS)
         assert (unknown["name"], effects.count(payment)) == ("pay", 1)
     effects.release(payment)
 
