@@ -55,12 +55,12 @@ class HostedProvider:
         except Exception as error:
             raise ModelError(f"{report(f'setting up {self._label}', error)}: check its options") from None
         self._key_variable = next(iter(factory.credential_env_vars), "the provider's credentials")
-        self._settings: dict[str, Any] = {"cache": True, **model.settings}
+        ours: dict[str, Any] = {"cache": True, "timeout": timeout_seconds, "max_retries": 0}
+        ours = {name: value for name, value in ours.items() if name not in self._model.unsupported_settings}
+        self._settings = ours | {name: value for name, value in model.settings.items() if name != "max_retries"}
         if is_bedrock:
             # botocore takes no setting for retries, and goes by the first handler that answers.
             provider.client.meta.events.register_first("needs-retry.bedrock-runtime", lambda **_: False)
-        else:
-            self._settings = {"timeout": timeout_seconds, **self._settings, "max_retries": 0}
 
     async def complete(self, request: ModelRequest, on_text: OnText) -> Completion:
         if self._description.provider == "bedrock":

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
@@ -19,6 +19,8 @@ from agentruntime.text import clean, clip
 MAX_PRINTED_BYTES = 16 * 1024
 MAX_VALUE_BYTES = 16 * 1024
 MAX_SUSPENSIONS = 100_000
+MAX_WRITTEN_OUT = 4 * 1024 * 1024
+"""The most characters that a value may take to write out, once it has left the interpreter and its limits."""
 
 ScriptError = monty.MontyError
 
@@ -33,6 +35,10 @@ class Progress:
     calls: dict[int, Call] = field(default_factory=dict)
     """Those that it has begun since."""
 
+    @property
+    def output(self) -> str:
+        return clip(self.printed, MAX_PRINTED_BYTES, "…\n")
+
 
 class Interpreter:
     def __init__(self, session: monty.MontySession, sandbox: Sandbox, tools: Mapping[str, ToolSpec]) -> None:
@@ -46,8 +52,8 @@ class Interpreter:
         return isinstance(self._snapshot, monty.FutureSnapshot)
 
     def _print(self, stream: str, text: str) -> None:
-        progress = self.progress
-        progress.printed = clip(progress.printed + clean(text), MAX_PRINTED_BYTES, "…\n")
+        if len(self.progress.printed) <= MAX_PRINTED_BYTES:
+            self.progress.printed += clean(text[: MAX_PRINTED_BYTES + 1])
 
     def start(self, code: str) -> None:
         # As inputs, so that a tool may have the name of a builtin.
@@ -81,7 +87,7 @@ class Interpreter:
             else:
                 try:
                     self.progress.calls[snapshot.call_id] = self._call(snapshot)
-                except (NameError, TypeError, RuntimeError) as error:
+                except (NameError, TypeError, ValueError, RuntimeError) as error:
                     snapshot = snapshot.resume({"exception": error})
                 else:
                     snapshot = snapshot.resume({"future": ...})
@@ -93,6 +99,8 @@ class Interpreter:
             raise NameError(f"name {name!r} is not defined")
         if self.progress.made + len(self.progress.calls) >= limit:
             raise RuntimeError(f"a script may make at most {limit} tool calls")
+        if _is_huge([snapshot.args, snapshot.kwargs]):
+            raise TypeError(f"the arguments of {name} are over {shapes.MAX_ARGUMENTS_BYTES >> 20} MiB")
         names = list(json.loads(spec.schema_json).get("properties", ()))
         try:
             arguments = shapes.named_arguments(names, snapshot.args, snapshot.kwargs, name)
@@ -102,8 +110,31 @@ class Interpreter:
 
     def result(self) -> str:
         value = self._snapshot.output
-        text = "" if value is None else value if isinstance(value, str) else repr(value)
-        return clip(clean(text), MAX_VALUE_BYTES)
+        if isinstance(value, str | None):
+            return clip(clean(value or ""), MAX_VALUE_BYTES)
+        with suppress(RecursionError, ValueError):  # It is nested too deeply, or holds too long a number.
+            if not _is_huge(value):
+                return clip(clean(repr(value)), MAX_VALUE_BYTES)
+        return "The script ended with a value that is too large to show."
+
+
+def _is_huge(value: Any) -> bool:
+    """A value that holds one list many times is small in the interpreter, and may be any size once written out."""
+    room, waiting = MAX_WRITTEN_OUT, [value]
+    while waiting and room >= 0:
+        item = waiting.pop()
+        if isinstance(item, monty.MontyClassProxy | monty.MontyClassTypeProxy):
+            item = item.attributes
+        if isinstance(item, dict):
+            item = [*item, *item.values()]
+        if isinstance(item, list | tuple | set | frozenset):
+            room -= 2 * len(item)  # Each takes a character at least, and a comma.
+            waiting += item
+        elif isinstance(item, str | bytes):
+            room -= len(item)
+        elif isinstance(item, int):
+            room -= item.bit_length() // 4
+    return room < 0
 
 
 def _stand_in(name: str) -> Callable[[], None]:

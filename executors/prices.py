@@ -1,5 +1,6 @@
 """What a model costs and how much it can read: as declared, or else from the data bundled with genai-prices."""
 
+import re
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import TYPE_CHECKING
@@ -11,14 +12,17 @@ from agentruntime.models import HostedModel, Model, OpenAIModel, Price
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, ModelPrice
 
+TWELVE_HOUR_CACHE_FACTOR = 2.5
+"""What Pydantic AI says that writing to OpenAI's longest cache costs. genai-prices has no figure for it."""
+
 
 def lookup(model: Model) -> tuple[Price | None, int | None]:
     """The price and the context window, each `None` if unknown."""
     if (model.price and model.context_window) or not _is_listed(model):
         return model.price, model.context_window
     settings = model.settings if isinstance(model, OpenAIModel | HostedModel) else {}
-    caches_for_hours = any("cache" in name and "h'" in repr(value) for name, value in settings.items())
-    price, context_window = _published(model.reference, str(settings.get("service_tier")), caches_for_hours)
+    caching = " ".join(str(value) for name, value in settings.items() if "cache" in name)
+    price, context_window = _published(model.reference, str(settings.get("service_tier")), caching)
     return model.price or price, model.context_window or context_window
 
 
@@ -35,7 +39,7 @@ def _is_listed(model: Model) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def _published(reference: str, service_tier: str, caches_for_hours: bool) -> tuple[Price | None, int | None]:
+def _published(reference: str, service_tier: str, caching: str) -> tuple[Price | None, int | None]:
     from genai_prices.data_snapshot import get_snapshot
 
     provider, _, name = reference.partition(":")
@@ -45,10 +49,12 @@ def _published(reference: str, service_tier: str, caches_for_hours: bool) -> tup
         return None, None
     prices = _possible_prices(info, service_tier)
     # Writing to a prompt cache can cost more than plain input, and is counted as input.
-    input_keys = ["input_mtok", "cache_write_mtok"] + ["cache_write_1h_mtok"] * caches_for_hours
+    input_keys = ["input_mtok", "cache_write_mtok"] + ["cache_write_1h_mtok"] * bool(re.search(r"\dh\b", caching))
     input_price, output_price = _highest(prices, *input_keys), _highest(prices, "output_mtok")
     if input_price is None or output_price is None:
         return None, info.context_window
+    if "12h" in caching:
+        input_price = max(input_price, TWELVE_HOUR_CACHE_FACTOR * (_highest(prices, "input_mtok") or 0))
     return Price(input_price, output_price), info.context_window
 
 

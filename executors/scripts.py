@@ -55,7 +55,7 @@ def _asked(progress: Progress) -> tuple[journal.Asked, ...]:
 
 
 def _ended(progress: Progress, text: str) -> Outcome:
-    text = progress.printed + text
+    text = progress.output + text
     return Outcome("succeeded", text or "The script printed nothing, and ended with no value.", step=Complete())
 
 

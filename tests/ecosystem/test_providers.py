@@ -203,6 +203,8 @@ def test_prices_are_known_by_name(name):
 
 def test_a_longer_cache_is_priced_higher():
     assert lookup(HostedModel(NAMES[0], settings={"cache": "1h"}))[0].input > lookup(HostedModel(NAMES[0]))[0].input
+    brief, long = (lookup(HostedModel("openai-responses:gpt-5", settings={"cache": each}))[0] for each in (True, "12h"))
+    assert long.input == 2.5 * brief.input
 
 
 @pytest.mark.parametrize(("status", "tries"), [(503, 2), (429, 1), (401, 1)])

@@ -1,5 +1,7 @@
 """Schedules, on a virtual clock."""
 
+import subprocess
+import sys
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -44,6 +46,11 @@ def test_down_for_a_hundred_ticks(missed, caught_up):
     runtime.restart(down_for=100 * HOUR)
     runtime.advance(HOUR)
     assert hours(runtime) == [*caught_up, 101]
+
+
+def test_a_time_zone_works_on_a_machine_that_has_no_database_of_them():
+    code = "from agentruntime import *; Schedule(Agent('a', model='openai:a'), cron='@daily', tz='Europe/Paris')"
+    assert subprocess.run([sys.executable, "-c", code], env={"PYTHONTZPATH": ""}).returncode == 0
 
 
 def test_catching_up_is_bounded():
