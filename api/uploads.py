@@ -26,8 +26,9 @@ def as_kept(content_type: str, content: bytes) -> tuple[str, bytes]:
     except (LookupError, ValueError):
         raise InvalidInput("the file's charset is not a known one, such as utf-8, utf-16 or windows-1252") from None
     if text is None:
+        cause = ": it has NUL bytes, as UTF-16 and binary files do" if charset == "utf-8" and 0 in content else ""
         raise InvalidInput(
-            f"the file is not {charset.upper()} text. Save it as UTF-8, or name its charset in its media type,"
-            f" as in {media_type}; charset=windows-1252"
+            f"the file is not {charset.upper()} text{cause}. Save it as UTF-8, or name its charset in its"
+            f" media type, as in {media_type}; charset=windows-1252"
         )
     return checked(Artifact(text, media_type))

@@ -76,6 +76,8 @@ def _piped() -> str:
 def _checked(text: str) -> str:
     if not text.strip():
         raise InvalidInput("the message is empty")
+    if "\0" in text:
+        raise InvalidInput("the message has NUL bytes, as UTF-16 and binary files do: send it as UTF-8 text")
     # Bytes that Python could not decode have become surrogates.
     if clean(text) != text:
         raise InvalidInput("the message is not UTF-8 text: convert it, as with `iconv -f windows-1252 -t utf-8`")

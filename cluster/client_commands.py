@@ -137,9 +137,11 @@ def _runner(target: str) -> Callable[[argparse.Namespace], int]:
     module, _, function = target.partition(":")
 
     def run(args: argparse.Namespace) -> int:
-        for file, errors in ((sys.stdin, "surrogateescape"), (sys.stdout, "backslashreplace")):
-            if isinstance(file, io.TextIOWrapper):
-                file.reconfigure(errors=errors)
+        if isinstance(sys.stdin, io.TextIOWrapper):
+            # A terminal writes in the locale's encoding, and a piped file does not.
+            sys.stdin.reconfigure(encoding=None if sys.stdin.isatty() else "utf-8", errors="surrogateescape")
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
         try:
             with _connect(args) as client:
                 return int(getattr(import_module(f"agentruntime.cluster.{module}"), function)(client, args))

@@ -49,9 +49,9 @@ def write_private(path: Path, text: str) -> None:
 
 def kept_token(path: Path) -> str:
     """The token in a file, generated if there is none yet."""
-    if not (path.exists() and path.read_text().strip()):
-        write_private(path, secrets.token_hex(32))
-    return path.read_text().strip()
+    if not (token := path.read_text("utf-8-sig", "replace").strip() if path.exists() else ""):
+        write_private(path, token := secrets.token_hex(32))
+    return token
 
 
 def principal_tokens(folder: Path) -> tuple[str, str]:

@@ -62,3 +62,11 @@ def test_importing_the_client_loads_no_server_or_provider_code():
     heavy = "ray psycopg redis s3fs botocore fastapi starlette pydantic pydantic_ai openai anthropic aiohttp"
     assert "agentruntime.client" in loaded
     assert not loaded & {*heavy.split(), "agentruntime.kernel", "agentruntime.executors", "agentruntime.store"}
+
+
+def test_a_token_file_that_was_saved_as_utf16_is_refused_with_its_cause(tmp_path, monkeypatch):
+    for name in ("TOKEN", "DEVELOPER_TOKEN"):
+        monkeypatch.delenv(f"AGENT_RUNTIME_{name}", raising=False)
+    (tmp_path / "developer.token").write_text("secret", "utf-16")
+    with pytest.raises(NotConfigured, match="save it as UTF-8"):
+        Client.from_env(data_dir=tmp_path)

@@ -149,7 +149,7 @@ def test_text_is_read_by_its_declared_charset_and_never_misread(client, model_se
     ("media_type", "content", "cause"),
     [
         ("text/plain", "café".encode("cp1252"), "not UTF-8 text. Save it as UTF-8, or name its charset"),
-        ("text/plain", "cafe".encode("utf-16-le"), "not UTF-8 text"),
+        ("text/plain", "cafe".encode("utf-16-le"), "it has NUL bytes"),
         ("text/plain; charset=us-ascii", "café".encode(), "not ASCII text"),
         *((f"text/plain; charset={name}", b"cafe", "not a known one") for name in ("klingon", "punycode", "zlib")),
     ],

@@ -134,6 +134,9 @@ def test_an_attached_file_is_read_from_any_path_and_without_its_byte_order_mark(
     assert refused.returncode and b"Save it as UTF-8" in refused.stderr and other.name.encode() in refused.stderr
     piped = subprocess.run([*command, "-"], input=other.read_bytes(), env=environment, capture_output=True)
     assert piped.returncode and b"not UTF-8" in piped.stderr
+    plain = environment | {"PYTHONIOENCODING": "ascii"}
+    piped = subprocess.check_output([*command[:-2], "-"], input=(echo(site) + WORDS).encode("utf-8-sig"), env=plain)
+    assert json.loads(piped)["text"] == WORDS
 
 
 def test_a_token_that_floods_is_told_to_wait_and_others_are_served(site):
