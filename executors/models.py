@@ -90,7 +90,7 @@ async def work_out_instructions(agent: object, job: Job, place: Place) -> str:
     try:
         await place.enter()
         text = await place.call(agent.instructions, tools.context_for(job, place))
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise ModelError(report("the Agent's instructions", error)) from None
     if not isinstance(text, str) or not text or byte_length(text := clean(text)) > MAX_DYNAMIC_INSTRUCTIONS_BYTES:
         raise ModelError(f"the Agent's instructions must return text of 1 to {MAX_DYNAMIC_INSTRUCTIONS_BYTES} bytes")
@@ -159,7 +159,7 @@ def output_problem(program: Program, definition: Definition, text: str) -> str:
             json.loads(unfenced(text))
     except pydantic.ValidationError as error:
         return explain(error)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         return report("checking the reply", error)
     return ""
 

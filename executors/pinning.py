@@ -197,7 +197,7 @@ def tool_spec(program: "Program", tool: AnyTool) -> ToolSpec:
     spec = ToolSpec(tool.name, signature.description, schema, contract_of(tool), approval=_terms(tool.approval))
     if isinstance(tool, Tool):
         return replace(spec, timeout_ms=_milliseconds(tool.timeout))
-    limits = Limits.of(tool.target.budget.limits()) & Limits.of(tool.budget.limits() if tool.budget else None)
+    limits = Limits.of(tool.target.budget.limits()) & Limits.of(tool.budget.limits())
     spec = replace(spec, agent=tool.target.name, limits=limits)
     if not isinstance(tool.target, Script):
         return spec

@@ -114,7 +114,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
     if isinstance(value, Mapping):
-        value = {clean_value(key): _plain(item) for key, item in value.items()}
+        value = {clean(key) if isinstance(key, str) else key: _plain(item) for key, item in value.items()}
     try:
         written = to_jsonable_python(value, inf_nan_mode="null", fallback=_unfold)
     except (PydanticSerializationError, ValueError):

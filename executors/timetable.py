@@ -16,7 +16,7 @@ def session_for(schedule: Schedule, tick: datetime) -> int:
 
 def start_commands(program: Program, schedule: Schedule, revision: int, tick: datetime) -> tuple[Create, Admit, Close]:
     """A Session that runs one Turn and completes. The Input's `context` names the Schedule and the tick."""
-    limits = Limits.of(schedule.budget.limits() if schedule.budget else None)
+    limits = Limits.of(schedule.budget.limits())
     context = {"schedule": schedule.name, "tick": tick.astimezone(schedule.tz).isoformat()}
     create = Create(schedule.tenant, schedule.principal, revision, limits, machine=program.machine_limits)
     return create, Admit((program.scheduled_input(schedule),), json.dumps(context)), Close()

@@ -52,7 +52,7 @@ def check(program: Program, definition: Definition, call: Call) -> None:
             call.summary = _summary(signature, values)
     except pydantic.ValidationError as error:
         call.problem = f"The arguments are not valid, so the call did not run. {explain(error)}"
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         call.problem = f"The call did not run: {report(f'checking a call of {call.name}', error)}."
 
 
@@ -120,7 +120,7 @@ async def run(program: Program, definition: Definition, job: Job, work: ToolWork
             await place.enter()
         ctx = context_for(job, place) if function.takes_context else None
         arguments = function.arguments(signature.validate(work.call.arguments_json), ctx)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         return _not_run(work, report(f"preparing to run {name}", error))
     try:
         value = await place.call(function.function, **arguments)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
-from agentruntime.budget import Budget
+from agentruntime.budget import Budget, checked_budget
 from agentruntime.errors import DefinitionError
 from agentruntime.mcp import MCPServer
 from agentruntime.models import Model, as_model
@@ -22,9 +22,7 @@ class Definable:
     def __init__(self, name: str, description: str, budget: Budget | None, timeout: timedelta | float) -> None:
         self.name = checked_name(name, "an Agent or a workflow")
         self.description = description
-        if not isinstance(budget, Budget | None):
-            raise DefinitionError(f"{name}'s budget must be a Budget(...)")
-        self.budget = budget or Budget()
+        self.budget = checked_budget(budget, name)
         self.timeout = checked_duration(timeout, f"{name}'s timeout")
 
     def __repr__(self) -> str:
@@ -40,7 +38,8 @@ class Definable:
     ) -> "Delegation":
         """A tool that puts a question to this one, in a child Session with a budget reserved in its parent."""
         description = description or self.description or f"Ask the {self.name} agent, and get its answer."
-        return Delegation(self, checked_name(name or self.name, "a tool"), description, budget, as_rule(approval))
+        name = checked_name(name or self.name, "a tool")
+        return Delegation(self, name, description, checked_budget(budget, name), as_rule(approval))
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +49,7 @@ class Delegation:
     target: Definable
     name: str
     description: str
-    budget: Budget | None
+    budget: Budget
     approval: ApprovalRule | None
 
 
@@ -86,7 +85,7 @@ class Script(Definable):
 
     @property
     def tool(self) -> Delegation:
-        return Delegation(self, self.sandbox.name, self.description, None, self.sandbox.approval)
+        return Delegation(self, self.sandbox.name, self.description, Budget(), self.sandbox.approval)
 
 
 class Agent(Definable):
@@ -121,5 +120,5 @@ class Agent(Definable):
             raise DefinitionError(f"the Agent {name} needs instructions: some text, or a function of ctx")
         if len(self.tools) > MAX_TOOLS:
             raise DefinitionError(f"the Agent {name} has {len(self.tools)} tools, and the limit is {MAX_TOOLS}")
-        if not 1 <= max_steps <= 10_000:
+        if not isinstance(max_steps, int) or not 1 <= max_steps <= 10_000:
             raise DefinitionError(f"the Agent {name}'s max_steps must be from 1 to 10,000")

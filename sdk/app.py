@@ -1,10 +1,11 @@
 """What `agentruntime serve` runs."""
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from agentruntime.agents import Agent, AnyTool, checked_tools
-from agentruntime.budget import Budget
+from agentruntime.budget import Budget, checked_budget
 from agentruntime.errors import DefinitionError
 from agentruntime.extensions import InboxItem
 from agentruntime.models import Model, as_model
@@ -42,8 +43,8 @@ class App:
         on_event: Callable[[InboxItem], Any] | None = None,
         budget: Budget | None = None,
     ) -> None:
-        self.budget = budget or Budget()
-        if not isinstance(self.budget, Budget) or self.budget.on_exhausted != "pause":
+        self.budget = checked_budget(budget, "the App")
+        if self.budget.on_exhausted != "pause":
             raise DefinitionError("App(budget=...) takes a Budget of limits alone: on_exhausted belongs in an Agent's")
         self.agents = _checked(agents, Agent, "agents", "an Agent")
         self.workflows = _checked(workflows, Workflow, "workflows", "a workflow: decorate it with @workflow")
@@ -54,5 +55,7 @@ class App:
                 raise DefinitionError(f"two Schedules are named {name}: give one another name=")
         self.models = {profile: as_model(model) for profile, model in (models or {}).items()}
         self.tools = checked_tools(tools, "the App")
+        if inspect.iscoroutinefunction(lifespan):
+            raise DefinitionError("App(lifespan=...) must yield what tools get as ctx.deps, and not return it")
         self.lifespan = lifespan
         self.on_event = on_event

@@ -36,3 +36,10 @@ class Budget:
             return msgspec.convert(given, BudgetLimits)
         except msgspec.ValidationError as error:
             raise DefinitionError(f"this Budget is meaningless: {error}") from None
+
+
+def checked_budget(budget: object, owner: str) -> Budget:
+    """One with no limits, if none is given."""
+    if not isinstance(budget, Budget | None):
+        raise DefinitionError(f"{owner}'s budget must be a Budget(...)")
+    return budget or Budget()

@@ -43,6 +43,8 @@ class Model:
     def __post_init__(self) -> None:
         if self.fallback is not None:
             object.__setattr__(self, "fallback", as_model(self.fallback))
+        if not isinstance(self.price, Price | None):
+            raise DefinitionError("a model's price is a Price(input=..., output=...)")
         if len(self.chain) > MAX_CHAIN:
             raise DefinitionError(f"a model may have at most {MAX_CHAIN - 1} fallbacks behind it")
         for name in ("context_window", "max_output_tokens", "max_attempts", "max_concurrency"):

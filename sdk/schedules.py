@@ -6,11 +6,13 @@ from itertools import islice, takewhile
 from typing import Any, Literal, NamedTuple
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
+import msgspec
 from cronsim import CronSim, CronSimError
 
 from agentruntime.agents import Definable
-from agentruntime.budget import Budget
+from agentruntime.budget import Budget, checked_budget
 from agentruntime.errors import DefinitionError
+from agentruntime.extensions import Principal
 from agentruntime.names import checked_name
 
 MISSED_AFTER = timedelta(minutes=1)
@@ -54,11 +56,16 @@ class Schedule:
     ) -> None:
         if not isinstance(target, Definable):
             raise DefinitionError(f"a Schedule starts an Agent or a workflow, not {target!r}")
-        self.target, self.input, self.budget = target, input, budget
+        self.target, self.input = target, input
         self.name = checked_name(name or target.name, "a Schedule")
         self.tenant, self.principal = checked_name(tenant, "a tenant"), principal
         self.missed, self.overlap = missed, overlap or ("wait" if missed == "all" else "skip")
         owner = f"the Schedule {self.name}"
+        self.budget = checked_budget(budget, owner)
+        try:
+            msgspec.convert(principal, Principal)
+        except msgspec.ValidationError:
+            raise DefinitionError(f"{owner} has the principal {principal!r}, which no token could have") from None
         if self.overlap not in ("skip", "wait", "allow") or missed not in ("latest", "all", "skip"):
             raise DefinitionError(f"{owner} takes overlap= skip, wait or allow, and missed= latest, all or skip")
         try:

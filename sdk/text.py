@@ -21,7 +21,7 @@ def clean_value(value: Any) -> Any:
     if isinstance(value, str):
         return clean(value)
     if isinstance(value, dict):
-        return {clean_value(key): clean_value(item) for key, item in value.items()}
+        return {clean(key) if isinstance(key, str) else key: clean_value(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [clean_value(item) for item in value]
     return value

@@ -53,6 +53,8 @@ class ApprovalRule:
         object.__setattr__(self, "expires", checked_duration(self.expires, "an ApprovalRule's expires"))
         if self.by is not None:
             checked_name(self.by, "a role")
+        if not (self.when is None or callable(self.when)):
+            raise DefinitionError("an ApprovalRule's when is a function: leave it out to ask every time")
         if inspect.iscoroutinefunction(self.when) or inspect.iscoroutinefunction(self.summary):
             raise DefinitionError("an ApprovalRule's when and summary must be plain functions, not async ones")
         for name, value, allowed in (("verb", self.verb, Verb), ("target", self.target, Target)):
@@ -99,6 +101,8 @@ class Tool(Generic[P, R]):
         num_gpus: float = 0,
         memory: int | None = None,
     ) -> None:
+        if not inspect.isroutine(inspect.unwrap(function)):
+            raise DefinitionError(f"a tool is a function or a method, not {function!r}: give options by name")
         update_wrapper(self, function)
         self.function = function
         self.name = checked_name(name or getattr(function, "__name__", None), "a tool")
