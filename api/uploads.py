@@ -4,7 +4,8 @@ import codecs
 from email.message import Message
 
 from agentruntime.errors import InvalidInput
-from agentruntime.executors.files import bare_media_type, checked, is_text, text_in
+from agentruntime.executors.files import bare_media_type, checked, text_in
+from agentruntime.media import is_text
 from agentruntime.messages import Artifact
 
 # Python has codecs for these too. They are not charsets, and some take quadratic time.

@@ -10,7 +10,6 @@ from agentruntime.messages import Artifact
 from agentruntime.text import clean
 
 _MEDIA_TYPE = re.compile(r"[a-z0-9][a-z0-9!#$&^_.+-]{0,126}/[a-z0-9][a-z0-9!#$&^_.+-]{0,126}")
-IMAGE_TYPES = frozenset({"image/png", "image/jpeg", "image/gif", "image/webp"})
 
 
 class Files(Protocol):
@@ -25,15 +24,6 @@ def bare_media_type(given: str) -> str:
     if not _MEDIA_TYPE.fullmatch(media_type):
         raise InvalidInput("a media type looks like text/plain or image/png")
     return "application/vnd.agentruntime+json" if media_type == "application/json" else media_type
-
-
-def is_text(media_type: str) -> bool:
-    return media_type.startswith("text/") or media_type.endswith(("+json", "+xml", "/xml", "/yaml", "/x-yaml", "/toml"))
-
-
-def may_be_shown(media_type: str) -> bool:
-    """Systems give source code, logs and tables all manner of types, so only these are never taken for text."""
-    return media_type in IMAGE_TYPES or is_text(media_type) or not media_type.startswith(("image/", "application/pdf"))
 
 
 def text_in(content: bytes, charset: str = "utf-8-sig") -> str | None:

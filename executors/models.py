@@ -19,7 +19,7 @@ from agentruntime.executors.completion import (
     ReplyText,
     unheard,
 )
-from agentruntime.executors.files import IMAGE_TYPES, Files, may_be_shown, text_in
+from agentruntime.executors.files import Files, text_in
 from agentruntime.executors.pinning import MAX_DYNAMIC_INSTRUCTIONS_BYTES, OUTPUT_INSTRUCTIONS
 from agentruntime.executors.place import Place, is_cancelling, report
 from agentruntime.executors.program import Program
@@ -28,6 +28,7 @@ from agentruntime.kernel import history, ids
 from agentruntime.kernel.definitions import Definition
 from agentruntime.kernel.jobs import Job, ModelWork
 from agentruntime.kernel.records import Outcome
+from agentruntime.media import IMAGE_TYPES, may_be_shown
 from agentruntime.messages import Attachment, Call, Message, ToolRequest
 from agentruntime.models import FunctionModel
 from agentruntime.names import SAFE_NAME

@@ -7,12 +7,16 @@ from msgspec.structs import replace
 from agentruntime.kernel.records import Outcome
 from agentruntime.kernel.runtime import Compaction, ModelCall, ToolUse
 from agentruntime.kernel.state import Operation, Session
+from agentruntime.media import IMAGE_TYPES, may_be_shown
 from agentruntime.messages import Attachment, Message
 from agentruntime.text import byte_length, clip
 
 FRAMING_BYTES = 16
 IMAGE_BYTES = 8192
 """What an image counts as, whatever its size: providers scale images down to fewer tokens than this."""
+LABEL_BYTES = 96
+"""The line that names any other file, and says why if it cannot be shown."""
+
 UNKNOWN_RESULT = (
     "The Turn ended while this call was under way. Whether it took effect is unknown: do not assume either."
 )
@@ -26,8 +30,11 @@ def size_bytes(message: Message) -> int:
     for call in message.calls:
         size += byte_length(call.arguments_json) + len(call.name) + 4 * FRAMING_BYTES
     for attachment in message.attachments:
-        reference = attachment.reference
-        size += IMAGE_BYTES if reference.media_type.startswith("image/") else reference.size_bytes + 4 * FRAMING_BYTES
+        media_type = attachment.reference.media_type
+        if media_type in IMAGE_TYPES:
+            size += IMAGE_BYTES
+        else:
+            size += LABEL_BYTES + len(media_type) + (attachment.reference.size_bytes if may_be_shown(media_type) else 0)
     return size
 
 

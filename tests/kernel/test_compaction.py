@@ -2,9 +2,11 @@
 
 from msgspec.structs import replace
 
+from agentruntime.contract import ArtifactReference
 from agentruntime.kernel.agent_loop import MAX_OVERFLOWS
-from agentruntime.kernel.history import CLIP_MARK, SUMMARY_HEADING
+from agentruntime.kernel.history import CLIP_MARK, SUMMARY_HEADING, size_bytes
 from agentruntime.kernel.records import Outcome
+from agentruntime.messages import Attachment, Message
 from tests.kernel.desk import DONE, FAILED, MODEL, Desk, call
 from tests.simulator.audit import check_history
 
@@ -56,3 +58,11 @@ def test_each_overflow_shrinks_the_request_and_they_are_bounded():
         assert desk.report(OVERFLOW) == "failed_definite consumed session.compacted attempt -> run(ModelWork)"
         assert len(desk.jobs[-1].work.messages[0].text) < before
     assert desk.report(OVERFLOW) == "failed_definite consumed turn.failed"
+
+
+def test_an_attachment_counts_for_what_the_model_is_given_of_it():
+    def size(media_type):
+        reference = ArtifactReference("art_0000000000000000", media_type, 1_000_000, "0" * 64)
+        return size_bytes(Message("user", "", attachments=(Attachment(reference),)))
+
+    assert size("application/pdf") < 200 < size("image/png") < 10_000 < 1_000_000 < size("image/svg+xml")
