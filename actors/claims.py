@@ -31,6 +31,11 @@ def _process_space() -> str:
     return f"{boot.read_text().strip()}/{Path('/proc/self/ns/pid').stat().st_ino}"
 
 
+@cache
+def this_process() -> str:
+    return f"{ray.get_runtime_context().get_node_id()} {_process_space()} {os.getpid()}"
+
+
 def _is_gone(space: str, pid: int) -> bool:
     """A reused ID looks alive, which errs on the safe side."""
     try:
@@ -45,11 +50,7 @@ _ask_node = ray.remote(num_cpus=0, max_retries=0)(_is_gone)
 class Claims:
     def __init__(self, ledger: Ledger) -> None:
         self._call = BatchedCall(ledger.claim)
-        node = ray.get_runtime_context().get_node_id()
-        self._process, self._counter = (
-            f"{node} {_process_space()} {os.getpid()} {secrets.token_hex(4)}",
-            itertools.count(),
-        )
+        self._name, self._counter = secrets.token_hex(4), itertools.count()
 
     async def _holder(self, claim: Claim) -> str | None:
         while True:
@@ -58,10 +59,10 @@ class Claims:
             except Outage:
                 await asyncio.sleep(RETRY_SECONDS)
 
-    async def claim(self, job: Job) -> Outcome | None:
-        """None if this process, and no other, may now run the Job."""
+    async def claim(self, job: Job, process: str) -> Outcome | None:
+        """None if that process, and no other, may now run the Job."""
         assert isinstance(job.work, ToolWork)
-        mine = f"{self._process}.{next(self._counter)}"
+        mine = f"{process} {self._name}.{next(self._counter)}"
         holder = await self._holder(Claim(job.session, job.attempt, mine, job.work.stamp))
         if holder is None:
             return NEVER_STARTED

@@ -5,14 +5,12 @@ from collections import Counter
 from collections.abc import Callable
 from functools import partial
 
-import ray
-
 from agentruntime.actors import protocol
 from agentruntime.actors.claims import Claims
 from agentruntime.actors.config import ActorConfig, actor_name
 from agentruntime.actors.histories import abridge
 from agentruntime.actors.link import Link
-from agentruntime.actors.ray_calls import in_thread
+from agentruntime.actors.ray_calls import ask_named
 from agentruntime.actors.resident import Answer, Draft, Resident
 from agentruntime.kernel.commands import Again, Reply, Report, Started, Streamed, Submission
 from agentruntime.kernel.jobs import NEVER_STARTED, WORKER_LOST, ModelWork
@@ -69,11 +67,7 @@ class Dispatch:
 
     def _runner(self, worker: int) -> _Runner:
         if worker not in self._runners:
-            name, namespace = actor_name("runner", worker), self._config.namespace
-
-            async def connect() -> object:
-                return (await in_thread(ray.get_actor, name, namespace)).exchange
-
+            connect = partial(ask_named, actor_name("runner", worker), self._config.namespace, "exchange")
             runner = self._runners[worker] = _Runner()
             receive, lost = partial(self._receive, runner), partial(self._lose, worker)
             runner.link = Link(connect, protocol.decode_news, receive, lost)

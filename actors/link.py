@@ -161,12 +161,12 @@ class Link(Outbox[Sent], Generic[Sent, Received]):
 
     def __init__(
         self,
-        find: Callable[[], Awaitable[Any]],
+        find: Callable[[], Awaitable[Address]],
         decode: Callable[[bytes], list[Received]],
         receive: Callable[[list[Received]], None],
         on_lost: Callable[[], None],
     ) -> None:
-        """`find` gives the method of the actor that says where it listens."""
+        """`find` asks the actor where it listens."""
         super().__init__(lambda frame: receive(decode(frame)))
         self._on_lost, self._greeting = on_lost, b""
         self._connecting = spawn(self._connect(find))
@@ -178,10 +178,10 @@ class Link(Outbox[Sent], Generic[Sent, Received]):
         """For what can wait for the next frame."""
         self.items.append(item)
 
-    async def _connect(self, find: Callable[[], Awaitable[Any]]) -> None:
+    async def _connect(self, find: Callable[[], Awaitable[Address]]) -> None:
         try:
             async with asyncio.timeout(CONNECT_SECONDS):
-                host, port, self._greeting = await (await find()).remote()
+                host, port, self._greeting = await find()
                 await self._loop.create_connection(lambda: self, host, port, ssl=_tls(server=False))
         except (RayError, OSError, ValueError):  # The last is Ray's word for an actor that it cannot find.
             self.close()

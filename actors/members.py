@@ -5,6 +5,7 @@ import itertools
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import ray
@@ -14,7 +15,7 @@ from agentruntime.actors import protocol
 from agentruntime.actors.config import ActorConfig, actor_name
 from agentruntime.actors.link import Link
 from agentruntime.actors.nodes import Node
-from agentruntime.actors.ray_calls import in_thread, kill, on_node
+from agentruntime.actors.ray_calls import ask_named, in_thread, kill, on_node
 from agentruntime.actors.runner import Runner
 from agentruntime.actors.session_actor import SessionActor
 from agentruntime.errors import SetupError, Unavailable
@@ -53,11 +54,7 @@ async def start_actor(
 
 def watch_runner(handle: Any, on_lost: Callable[[], None]) -> None:
     """Through a link that carries nothing, since Ray takes up to a minute to notice that a node is cut off."""
-
-    async def exchange() -> object:
-        return handle.exchange
-
-    Link(exchange, protocol.decode_news, lambda news: None, on_lost)
+    Link(handle.exchange.remote, protocol.decode_news, lambda news: None, on_lost)
 
 
 class Peer:
@@ -73,10 +70,7 @@ class Peer:
 
     @staticmethod
     def of_another_pool(config: ActorConfig, worker: int, on_lost: Callable[["Peer"], None]) -> "Peer":
-        async def connect() -> object:
-            return (await in_thread(ray.get_actor, actor_name("session", worker), config.namespace)).forwarded
-
-        return Peer(worker, connect, on_lost)
+        return Peer(worker, partial(ask_named, actor_name("session", worker), config.namespace, "forwarded"), on_lost)
 
     def submit(self, submission: Submission) -> asyncio.Future[Reply]:
         number = next(self._numbers)
@@ -105,13 +99,7 @@ class Member(Peer):
         hear: Callable[["Member", list[protocol.Notice]], None],
         on_lost: Callable[[Peer], None],
     ) -> None:
-        async def exchange() -> object:
-            return handle.exchange
-
-        async def notices() -> object:
-            return handle.notices
-
-        super().__init__(worker, exchange, on_lost)
+        super().__init__(worker, handle.exchange.remote, on_lost)
         self.handle, self.node = handle, node
         self.dismissed = False
         self._gone = asyncio.get_running_loop().create_future()
@@ -119,7 +107,7 @@ class Member(Peer):
         """Those that it holds or is about to, each with how many submissions it has yet to account for by parking."""
         self.started_at = self.busy_at = time.monotonic()
         self.notices: Link[protocol.Interest, protocol.Notice] = Link(
-            notices, protocol.decode_notices, lambda batch: hear(self, batch), self.link.close
+            handle.notices.remote, protocol.decode_notices, lambda batch: hear(self, batch), self.link.close
         )
 
     def submit(self, submission: Submission) -> asyncio.Future[Reply]:

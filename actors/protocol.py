@@ -1,9 +1,10 @@
-"""What travels on the links: between a pool and its session actors, and between those and runners."""
+"""What travels on the links: between a pool and its session actors, those and runners, and runners and tasks."""
 
 import msgspec
 
 from agentruntime.kernel.commands import Mail, Reply, Report, Started, Streamed, Submission
 from agentruntime.kernel.jobs import Job
+from agentruntime.kernel.records import Outcome
 from agentruntime.messages import Stored
 
 # Pool to session actor, and back. The number pairs a reply with its submission.
@@ -94,3 +95,10 @@ News = tuple[int, Report | Started | Streamed | Stranger]
 """With the Session's key."""
 decode_orders = msgspec.msgpack.Decoder(list[Order]).decode
 decode_news = msgspec.msgpack.Decoder(list[News]).decode
+
+# Runner to a shift, and back. None dismisses it.
+decode_jobs = msgspec.msgpack.Decoder(list[Job | None]).decode
+decode_shift_news = msgspec.msgpack.Decoder(list[tuple[int, str | Outcome]]).decode
+"""With the shift's number: first the name of its process, and then each Job's Outcome."""
+decode_shift_end = msgspec.msgpack.Decoder(tuple[int, Outcome | None]).decode
+"""Its task's result: how many Jobs it did and, if its link failed, the last one's Outcome."""

@@ -27,6 +27,11 @@ def in_thread(function: Callable[..., Result], *arguments: object) -> asyncio.Fu
     return asyncio.wrap_future(result)
 
 
+async def ask_named(name: str, namespace: str, method: str) -> Any:
+    """Raises `ValueError` if there is no such actor."""
+    return await getattr(await in_thread(ray.get_actor, name, namespace), method).remote()
+
+
 def kill(handle: Any) -> asyncio.Future[None]:
     return in_thread(ray.kill, handle)
 

@@ -4,18 +4,18 @@ import asyncio
 import os
 
 import ray
-from ray.exceptions import RayError
 
 from agentruntime.actors.config import ActorConfig
 from agentruntime.actors.lanes import Lanes
 from agentruntime.actors.leaseholder import Lease, prepare_process, vital
 from agentruntime.actors.link import Address, listen
 from agentruntime.actors.notifier import Notifier
-from agentruntime.actors.tasks import run_slices
+from agentruntime.actors.shifts import ProcessLost
 from agentruntime.actors.versions import load_program
 from agentruntime.actors.workshop import Workshop
 from agentruntime.errors import SetupError
 from agentruntime.executors.place import Place
+from agentruntime.executors.workbench import STEP
 from agentruntime.kernel.jobs import Job
 from agentruntime.kernel.records import Outcome
 from agentruntime.store.parts import Store
@@ -45,6 +45,7 @@ class Runner:
         self._store = Store(config.store)
         await self._store.open()
         self._workshop = Workshop(config, program, self._store, self._lanes)
+        await self._workshop.shifts.open()
         self._address = await listen(self._workshop.hear)
         self._lease = Lease(config, self._store, self._worker, lambda workers: self._workshop.measure())
         await self._lease.renew()
@@ -66,8 +67,8 @@ class Runner:
         """Put a question to a workflow's code. It gets a process as a step does, but is no Attempt and has no log."""
         try:
             async with asyncio.timeout(job.timeout_ms / 1000 + WAIT_TO_INQUIRE_SECONDS), self._inquiries:
-                return (await run_slices(self._config, [job]))[0]
-        except (RayError, TimeoutError):
+                return await self._workshop.shifts.run(STEP, job)
+        except (ProcessLost, TimeoutError):
             return Outcome("unknown", evidence=f"the workflow's code did not answer within {job.timeout_ms / 1000:g} s")
 
     async def drain(self) -> None:

@@ -1,4 +1,4 @@
-"""Work that gets a process to itself, as a Ray task: plain tools, plain models and workflow steps."""
+"""The Ray task that works a shift: it does a runner's Jobs one at a time, each within its time and memory limits."""
 
 import asyncio
 import atexit
@@ -18,27 +18,41 @@ import ray
 import uvloop
 from ray._raylet import setproctitle  # type: ignore[attr-defined]
 
-from agentruntime.actors import tracing
-from agentruntime.actors.claims import Claims
+from agentruntime.actors import protocol, tracing
+from agentruntime.actors.claims import this_process
 from agentruntime.actors.config import ActorConfig
+from agentruntime.actors.link import Address, Link
 from agentruntime.actors.versions import load_program
+from agentruntime.errors import Unavailable
 from agentruntime.executors.place import Place
 from agentruntime.executors.workbench import Needs
 from agentruntime.kernel import ids
 from agentruntime.kernel.definitions import Definition
-from agentruntime.kernel.jobs import Job
+from agentruntime.kernel.jobs import NEVER_STARTED, Job
 from agentruntime.kernel.records import Outcome, encode
 from agentruntime.store.parts import Store
 
 DEFAULT_SHARE_OF_MEMORY = 0.25
-SHARED_SECONDS = 0.02
-STEP = Needs("workflow step", "step", True)
 
 _pickled = cache(pickle.dumps)
-_decode_task = msgspec.msgpack.Decoder(tuple[bytes, Needs, Job]).decode
-_decode_jobs = msgspec.msgpack.Decoder(list[Job]).decode
-_decode_outcomes = msgspec.msgpack.Decoder(list[Outcome]).decode
-_decode_outcome = msgspec.msgpack.Decoder(Outcome).decode
+_decode_task = msgspec.msgpack.Decoder(tuple[bytes, Needs, Address, int]).decode
+
+
+class _Line:
+    """A process's link to one runner, which it keeps from one shift to the next."""
+
+    def __init__(self, runner: Address) -> None:
+        async def find() -> Address:
+            return runner
+
+        def receive(jobs: list[Job | None]) -> None:
+            for job in jobs:
+                self.jobs.put_nowait(job)
+
+        self.jobs: asyncio.Queue[Job | None] = asyncio.Queue()
+        self.link: Link[tuple[int, str | Outcome], Job | None] = Link(
+            find, protocol.decode_jobs, receive, lambda: receive([None])
+        )
 
 
 class _Process:
@@ -50,7 +64,7 @@ class _Process:
         self._store = Store(config.store, connections=1)
         self._place = Place(program.app, ThreadPoolExecutor(1, "plain"))
         self._workbench = tracing.workbench(config, program, self._store, self._place)
-        self._claims = Claims(self._store.ledger)
+        self._lines: dict[Address, _Line] = {}
         self._data_bytes = 0
         self.loop.run_until_complete(self._store.open())
         atexit.register(self._close)
@@ -60,16 +74,28 @@ class _Process:
             self.loop.run_until_complete(self._store.close())
             self.loop.run_until_complete(self._place.close())
 
-    async def perform(self, job: Job, needs: Needs) -> Outcome:
-        revision = await self._store.catalog.revision(job.revision)
-        assert revision is not None
+    async def work_shift(self, needs: Needs, runner: Address, number: int) -> tuple[int, Outcome | None]:
         if not self._data_bytes:
             with suppress(Exception):  # The work itself tries again, and reports what goes wrong.
                 await self._place.enter()
             self._data_bytes = getattr(psutil.Process().memory_info(), "data", -1)
-        if job.consequential and (refusal := await self._claims.claim(job)):
-            return refusal
-        return await self._within_limits(revision.definition, job, needs)
+        self._lines = {address: line for address, line in self._lines.items() if not line.link.lost}
+        line = self._lines.get(runner) or self._lines.setdefault(runner, _Line(runner))
+        line.link.send((number, this_process()))
+        jobs_done, outcome = 0, None
+        while job := await line.jobs.get():
+            outcome = await self._perform(job, needs)
+            jobs_done += 1
+            line.link.send((number, outcome))
+        return jobs_done, outcome if line.link.lost else None
+
+    async def _perform(self, job: Job, needs: Needs) -> Outcome:
+        setproctitle(f"ray::{needs.name} {ids.encode('sess', job.session)}")  # The dashboard lists it under its node.
+        try:
+            revision = await self._store.catalog.revision(job.revision)
+        except Unavailable:
+            revision = None
+        return await self._within_limits(revision.definition, job, needs) if revision else NEVER_STARTED
 
     async def _within_limits(self, definition: Definition, job: Job, needs: Needs) -> Outcome:
         # The kernel enforces both limits, so they hold whatever the code does, and even if its runner is gone.
@@ -107,51 +133,25 @@ def _process(config: bytes) -> _Process:
     return _Process(pickle.loads(config))
 
 
-def perform(task: bytes) -> bytes:
+def work_shift(task: bytes) -> bytes:
     """Everything comes as one string of bytes, which Ray passes far more cheaply than objects."""
-    config, needs, job = _decode_task(task)
-    setproctitle(f"ray::{needs.name} {ids.encode('sess', job.session)}")  # The dashboard lists it under its node.
+    config, needs, runner, number = _decode_task(task)
     process = _process(config)
-    return encode(process.loop.run_until_complete(process.perform(job, needs)))
+    return encode(process.loop.run_until_complete(process.work_shift(needs, runner, number)))
 
 
-def perform_slices(config: bytes, jobs: bytes) -> bytes:
-    """It stops early, so that those that are done do not wait long for those that are not."""
-    process, outcomes = _process(config), []
-    deadline = time.monotonic() + SHARED_SECONDS
-    for job in _decode_jobs(jobs):
-        outcomes.append(process.loop.run_until_complete(process.perform(job, STEP)))
-        if time.monotonic() > deadline:
-            break
-    return encode(outcomes)
-
-
-_perform = ray.remote(max_retries=0, num_cpus=0)(lambda *arguments: perform(*arguments))
+_work_shift: Any = ray.remote(max_retries=0, num_cpus=0)(lambda task: work_shift(task))
 # A process keeps a GPU's memory, and its choice of GPU, until it exits. Ray sees to that only if told here.
-_perform_once = ray.remote(max_retries=0, num_cpus=0, max_calls=1)(lambda *arguments: perform(*arguments))
-_perform_slices = ray.remote(max_retries=0, num_cpus=0)(lambda *arguments: perform_slices(*arguments))
+_work_last_shift: Any = ray.remote(max_retries=0, num_cpus=0, max_calls=1)(lambda task: work_shift(task))
 
 
 @cache
 def _task(needs: Needs) -> Any:
     """Its name leaves the Session out: Ray keeps about 40 KB for ever for each distinct task name."""
-    function: Any = _perform_slices if needs is STEP else _perform_once if needs.num_gpus else _perform
+    function = _work_last_shift if needs.num_gpus else _work_shift
     return function.options(name=needs.name, num_cpus=needs.num_cpus, num_gpus=needs.num_gpus, memory=needs.memory)
 
 
-async def run_as_task(config: ActorConfig, needs: Needs, job: Job) -> Outcome:
-    """Raises a `RayError` if the process dies. Cancelling this kills it."""
-    return _decode_outcome(await _result(_task(needs).remote(encode((_pickled(config), needs, job)))))
-
-
-async def run_slices(config: ActorConfig, jobs: list[Job]) -> list[Outcome]:
-    """The Outcomes of the first few, and at least one. Raises and is cancelled as `run_as_task`."""
-    return _decode_outcomes(await _result(_task(STEP).remote(_pickled(config), encode(jobs))))
-
-
-async def _result(reference: "ray.ObjectRef[bytes]") -> bytes:
-    try:
-        return await reference
-    except asyncio.CancelledError:
-        ray.cancel(reference, force=True)
-        raise
+def begin_shift(config: ActorConfig, needs: Needs, runner: Address, number: int) -> "ray.ObjectRef[bytes]":
+    task: ray.ObjectRef[bytes] = _task(needs).remote(encode((_pickled(config), needs, runner, number)))
+    return task

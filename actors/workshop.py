@@ -7,22 +7,20 @@ import asyncio
 import os
 import time
 
-from ray.exceptions import RayError
-
-from agentruntime.actors import protocol, steps, tracing
-from agentruntime.actors.claims import Claims
+from agentruntime.actors import protocol, tracing
+from agentruntime.actors.claims import Claims, this_process
 from agentruntime.actors.config import ActorConfig
 from agentruntime.actors.histories import Histories
 from agentruntime.actors.lanes import Lanes
 from agentruntime.actors.link import Outbox
 from agentruntime.actors.metrics import ATTEMPTS
 from agentruntime.actors.scheduler import Scheduler
-from agentruntime.actors.tasks import run_as_task
+from agentruntime.actors.shifts import ProcessLost, Shifts
 from agentruntime.actors.work import Work
 from agentruntime.errors import Unavailable
 from agentruntime.executors.place import report
 from agentruntime.executors.program import Program
-from agentruntime.executors.workbench import Needs
+from agentruntime.executors.workbench import STEP, Needs
 from agentruntime.kernel import ids
 from agentruntime.kernel.commands import Mail, Report, Started, Streamed
 from agentruntime.kernel.definitions import Definition
@@ -37,6 +35,8 @@ POST_AFTER_SECONDS = 3
 WAIT_FOR_PROCESS_SECONDS = 120
 WAIT_FOR_RESOURCES_SECONDS = 3600
 """How long Ray may look for a process with the CPUs, GPUs and memory that a tool declares."""
+STEPS_FOR_EACH_CORE = 2
+"""A workflow's code only computes, so more would only swamp a busy machine."""
 QUICK_TIMEOUT_MS = 2000
 MAX_RATE_LIMIT_SECONDS = 60
 MAX_KNOWN_NEEDS = 4096
@@ -53,7 +53,7 @@ class Workshop:
         self._needs: dict[tuple[int, type | int, str, bool], Needs] = {}
         self._pauses: dict[str, asyncio.TimerHandle] = {}
         self._busy = asyncio.Event()
-        self._steps = steps.Steps(config, os.cpu_count() or 1)
+        self.shifts = Shifts(config, self._claims)
 
     def hear(self, outbox: Outbox[protocol.News], orders: bytes) -> None:
         for order in protocol.decode_orders(orders):
@@ -111,11 +111,10 @@ class Workshop:
 
     def _define(self, needs: Needs) -> None:
         bounds, cores = self._config.bounds, os.cpu_count() or 1
-        if needs.resource == "step":
-            bound = for_tenant = 2 * cores * steps.BATCH
-        elif needs.process:
-            # One tenant's long tools never take every process.
-            bound = needs.max_concurrency or cores * bounds.processes_for_each_core
+        if needs.process:
+            each_core = STEPS_FOR_EACH_CORE if needs.resource == STEP.resource else bounds.processes_for_each_core
+            bound = needs.max_concurrency or cores * each_core
+            # One tenant's slow work never takes every process.
             for_tenant = bound - bound // 4
         else:
             bound = for_tenant = needs.max_concurrency or bounds.running_for_model
@@ -154,7 +153,7 @@ class Workshop:
 
     async def _run_here(self, work: Work) -> Outcome:
         job = work.job
-        if job.consequential and (refusal := await self._claims.claim(job)):
+        if job.consequential and (refusal := await self._claims.claim(job, this_process())):
             return refusal
         work.began = time.monotonic()
         if job.timeout_ms < QUICK_TIMEOUT_MS:
@@ -182,10 +181,8 @@ class Workshop:
         wait_seconds = WAIT_FOR_RESOURCES_SECONDS if work.needs.declares_resources else WAIT_FOR_PROCESS_SECONDS
         try:
             async with asyncio.timeout(job.timeout_ms / 1000 + wait_seconds):
-                if work.resource == "step":
-                    return await self._steps.run(job)
-                return await run_as_task(self._config, work.needs, job)
-        except (RayError, TimeoutError):
+                return await self.shifts.run(work.needs, job)
+        except (ProcessLost, TimeoutError):
             if job.consequential and await self._claims.void(job.session, job.attempt):
                 return NEVER_STARTED
             return work.interrupted(work.overtime if work.elapsed_ms >= job.timeout_ms else "its process died")

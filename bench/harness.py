@@ -53,7 +53,7 @@ def cpu_seconds(processes):
     for process in processes:
         with suppress(psutil.Error):
             words = title(process).replace(":", " ").replace(".", " ").split()
-            name = words[1] if words[0] == "ray" else process.name()
+            name = words[1] if words[:1] == ["ray"] and words[1:] else process.name()
             seconds[name] += sum(process.cpu_times()[:2])
     return seconds
 

@@ -37,6 +37,9 @@ class Needs(NamedTuple):
         return bool(self.num_cpus or self.num_gpus or self.memory)
 
 
+STEP = Needs("workflow step", "step", True)
+
+
 class Workbench:
     """Its own code runs on the caller's event loop, and users' code in `places`."""
 
@@ -73,7 +76,7 @@ class Workbench:
             if is_async(function) and not (tool.num_cpus or tool.num_gpus or tool.memory):
                 return Needs(tool.name, "tool")
             return Needs(tool.name, "plain tool", True, None, tool.num_cpus, tool.num_gpus, tool.memory)
-        return Needs(definition.name, "step", True)
+        return STEP
 
     async def perform(self, definition: Definition, job: Job, on_text: OnText) -> Outcome:
         """`on_text` is called on the caller's event loop."""
