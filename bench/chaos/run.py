@@ -57,6 +57,7 @@ def _wait_for_turns(faults, load, enough, seconds):
 
 
 def _break(faults, load, kinds, turns, pause_seconds, most_seconds, say):
+    """Gives how many Turns had been acknowledged when the faults ended."""
     began, pending = time.monotonic(), list(kinds)
     while pending and time.monotonic() - began < most_seconds:
         faults.start_machines()
@@ -72,10 +73,12 @@ def _break(faults, load, kinds, turns, pause_seconds, most_seconds, say):
         say(
             f"{time.monotonic() - began:5.0f} s {faults.done.total():4} faults {len(load.acknowledged):6} Turns  {kind}"
         )
+    among_faults = len(load.acknowledged)
     faults.thaw_all()
     heal(faults)
     load.pause_seconds = 0
     until(lambda: len(load.acknowledged) >= turns or time.monotonic() - began > most_seconds, HEAL_SECONDS)
+    return among_faults
 
 
 async def run(faults, kinds, turns, clients, pause_seconds, seed, most_seconds=math.inf, say=print):
@@ -87,7 +90,7 @@ async def run(faults, kinds, turns, clients, pause_seconds, seed, most_seconds=m
         load, began = Load(caller, seed), time.monotonic()
         loading = asyncio.create_task(load.run(clients))
         try:
-            await asyncio.to_thread(_break, faults, load, kinds, turns, pause_seconds, most_seconds, say)
+            among_faults = await asyncio.to_thread(_break, faults, load, kinds, turns, pause_seconds, most_seconds, say)
         finally:
             load.stopping = True
             await asyncio.wait([loading], timeout=HEAL_SECONDS / 2)
@@ -114,6 +117,7 @@ async def run(faults, kinds, turns, clients, pause_seconds, seed, most_seconds=m
         "faults": faults.done.total(),
         "faults_by_kind": dict(faults.done),
         "turns": len(load.acknowledged),
+        "turns_among_faults": among_faults,
         "turns_by_ending": {kind: kinds_seen[kind] for kind in sorted(audit.ENDINGS)},
         "unknown_outcomes_listed": len(unknown),
         "sessions": len(load.sessions),

@@ -47,10 +47,19 @@ def plain() -> str:
     return "fine"
 
 
+@tool
+def fragile(key: str) -> str:
+    """Take the process down, if the key says so."""
+    effects.record(key)
+    if key.endswith("fatal"):
+        os._exit(1)
+    return key
+
+
 app = App(
     agents=[
         tree,
-        Agent("talker", model=OpenAIModel("scripted"), tools=[spin, hoard, plain]),
+        Agent("talker", model=OpenAIModel("scripted"), tools=[spin, hoard, plain, fragile]),
         Agent("limited", model=OpenAIModel("limited")),
     ]
 )

@@ -1,9 +1,12 @@
 """What needs no running cluster: the deployment files, migrations, placement, and the chaos run's own checker."""
 
+import argparse
 import asyncio
 import json
 import os
 import re
+import shlex
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -17,12 +20,13 @@ import yaml
 from agentruntime.actors.placement import place
 from agentruntime.cluster.binaries import fetch
 from agentruntime.cluster.embedded_ray import HEAD_DEFAULTS
-from agentruntime.cluster.flags import FLAGS
+from agentruntime.cluster.flags import FLAGS, add_flags, read_settings
 from agentruntime.errors import SetupError
 from agentruntime.store.schema import migrate, migrations
 from bench.chaos import audit
 from bench.chaos.load import Acknowledged
 from tests.support.cluster import DEPLOY, IMAGE_ENVIRONMENT
+from tests.support.manual import example
 from tests.support.services import COMPOSE_PACKAGE
 
 KUBERNETES = {each["kind"]: each for each in yaml.safe_load_all((DEPLOY / "kuberay.yaml").read_text())}
@@ -42,6 +46,24 @@ def test_the_compose_file_is_valid_wants_its_secrets_and_publishes_only_on_loopb
     services = json.loads(result.stdout)["services"].values()
     assert {port["host_ip"] for service in services for port in service.get("ports", [])} == {"127.0.0.1"}
     assert {service["restart"] for service in services} == {"always"}
+
+
+def test_the_manuals_secrets_are_those_that_compose_and_kubernetes_want(tmp_path):
+    shutil.copytree(DEPLOY, tmp_path / "cluster" / "deploy")
+    script = example("deploying.md", "Compose", "sh").replace("docker compose", "docker-compose")
+    path = {"PATH": f"{fetch(COMPOSE_PACKAGE)}:{os.environ['PATH']}"}
+    shown = subprocess.check_output(["sh", "-ec", script.replace("up --build", "config")], cwd=tmp_path, env=path)
+    assert len(yaml.safe_load(shown)["services"]["head"]["environment"]["RAY_AUTH_TOKEN"]) == 48
+    created = re.findall(r"create secret \w+ ([\w-]+)", example("deploying.md", "Kubernetes", "sh"))
+    wanted = re.findall(r"(?:secretName:|secret\w*Ref: \{name:) ([\w-]+)", (DEPLOY / "kuberay.yaml").read_text())
+    assert set(created) == set(wanted)
+
+
+def test_the_manuals_serve_command_gives_the_settings_of_a_cluster():
+    add_flags(parser := argparse.ArgumentParser())
+    words = shlex.split(example("deploying.md", "Deploying", "sh").replace("\\\n", ""))
+    settings = read_settings(parser.parse_args(words[2:]))
+    assert (settings.ray_address, settings.blob_url) == ("head:6379", "s3://bucket/agents")
 
 
 def strict(schema):

@@ -5,7 +5,7 @@ import socket
 import ssl
 import subprocess
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import httpx
@@ -86,18 +86,24 @@ def test_async_tools_plain_tools_and_large_results_work_across_nodes(desk, effec
     assert desk.ask("bulk word").startswith("word" * 10)
 
 
-def test_a_link_takes_only_tls_with_the_clusters_certificate(machines):
-    [runner] = machines["worker1"].processes("ray::Runner")
+def link_ports(machine):
+    """A runner's: one for session actors, and one for its tasks. Ray's own are below 20,000."""
+    [runner] = machine.processes("ray::Runner")
     listening = subprocess.check_output(["nsenter", "--target", str(runner.pid), "--net", "ss", "-Hltnp"], text=True)
     ports = [int(line.split()[3].rpartition(":")[2]) for line in listening.splitlines() if f"pid={runner.pid}," in line]
-    [port] = [each for each in ports if each > 19_999]  # Up to there, they are Ray's own.
-    context = ssl.create_default_context(cafile=machines["api"].environment["RAY_TLS_CA_CERT"])
-    address = ADDRESSES["worker1"]
-    with context.wrap_socket(socket.create_connection((address, port), 8), server_hostname=address) as stranger:
-        try:
-            assert stranger.recv(1) == b""  # Closed at once, and not after the wait for its secret.
-        except (ssl.SSLError, ConnectionResetError):
+    return [each for each in ports if each >= 20_000]
+
+
+def test_a_link_takes_only_tls_with_the_clusters_certificate(machines):
+    supervise(machines.values(), lambda: len(link_ports(machines["worker1"])) == 2)
+    trusted = machines["api"].environment["RAY_TLS_CA_CERT"]
+    context, address = ssl.create_default_context(cafile=trusted), ADDRESSES["worker1"]
+    for port in link_ports(machines["worker1"]):
+        with context.wrap_socket(socket.create_connection((address, port), 8), server_hostname=address) as stranger:
             assert stranger.getpeercert()["subject"] == ((("commonName", "ray"),),)
+            # It is closed at once for having no certificate, and not after the 10 seconds that it has for the secret.
+            with suppress(ssl.SSLError, ConnectionResetError):
+                assert stranger.recv(1) == b""
 
 
 def test_a_tools_request_for_a_gpu_reaches_the_autoscaler(desk):

@@ -124,6 +124,24 @@ def test_a_deploy_lets_running_tools_finish_and_hands_their_sessions_over(faults
     successor.kill()
 
 
+def test_an_idle_serve_gives_up_all_runners_but_one_until_there_is_work(faults, serve, effects, tmp_path):
+    hasty = "from agentruntime.actors import staff\nstaff.REST_AFTER_SECONDS = 3\n"
+    (tmp_path / "app.py").write_text(APP.read_text() + hasty)
+    api = serve(tmp_path / "app.py").wait()
+    desk = Desk(api.url)
+
+    def busy_nodes():
+        return sum(bool(node.processes("ray::Runner")) for node in faults.nodes)
+
+    for _ in range(2):
+        paying = desk.send(f"pay {(key := unique_name())}")
+        until(lambda: busy_nodes() == 2, WAIT_SECONDS)
+        effects.release(key)
+        assert desk.reply(*paying) == "paid"
+        until(lambda: busy_nodes() == 1, WAIT_SECONDS)
+    api.kill()
+
+
 def test_a_node_with_another_app_or_another_bucket_is_refused(faults, serve, tmp_path):
     for name, extra in (("ours", ""), ("theirs", "# Another release.\n")):
         (tmp_path / name).mkdir()

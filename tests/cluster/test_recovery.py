@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
@@ -20,6 +21,8 @@ from agentruntime.cluster.embedded_postgres import PACKAGE, unprivileged
 from agentruntime.kernel import ids
 from tests.cluster.desk import APP, WAIT_SECONDS, Desk
 from tests.support.cluster import send
+from tests.support.manual import example
+from tests.support.server import clean_environment
 from tests.support.services import free_port, is_listening, unique_name, until
 
 pytestmark = pytest.mark.timeout(600)
@@ -99,6 +102,17 @@ def test_rays_dashboard_does_not_show_the_database_url(server, ray_cluster):
     headers = {"Authorization": f"Bearer {ray_cluster.token_file.read_text()}"}
     jobs = httpx.get(f"{ray_cluster.dashboard_url}/api/jobs/", headers=headers, trust_env=False, timeout=90).text
     assert "agentruntime serve" in jobs and "postgresql://" not in jobs
+
+
+def test_a_session_actors_name_leads_to_its_sessions(desk, ray_cluster, database_url, effects):
+    session, *_ = payment = held_payment(desk, effects)
+    holder = "select writer, id from runtime.sessions, runtime.store where key = %s"
+    [(writer, store_id)] = query(database_url, holder, ids.key_of("sess", session))
+    question = example("monitoring.md", "Ray's dashboard").replace("session-7", f"session-{writer}")
+    program = f"import ray\nray.init({ray_cluster.address!r})\nnamespace = 'agentruntime-{store_id}'\n{question}"
+    environment = clean_environment() | ray_cluster.environment
+    assert session in subprocess.check_output([sys.executable, "-c", program], env=environment, text=True)
+    assert finishes(desk, effects, *payment)
 
 
 def test_postgres_restarts_mid_turn_mid_recovery_and_just_after_an_approval(server, desk, postgres, effects):
@@ -185,14 +199,13 @@ def test_a_backup_taken_while_serving_is_restored_elsewhere(
     until(lambda: "approval.requested" in desk.events(waiting[0]), WAIT_SECONDS)
     *_, payment = held_payment(desk, effects)
 
-    programs, dump, restored = fetch(PACKAGE), tmp_path / "runtime.dump", postgres.new_database()
-    subprocess.run([programs / "pg_dump", "--format=custom", "--schema=runtime", "-f", dump, database_url], check=True)
-    copy = f"{s3.url}-{unique_name()}"
+    restored, copy = postgres.new_database(), f"{s3.url}-{unique_name()}"
+    urls = {"AGENT_RUNTIME_DATABASE_URL": database_url, "NEW_DATABASE_URL": restored}
+    script = re.sub(r"(?m)^aws .*", "", example("deploying.md", "Backup and restore", "sh"))  # Done below instead.
+    environment = urls | {"PATH": f"{fetch(PACKAGE)}:{os.environ['PATH']}"}
+    subprocess.run(["sh", "-ec", script], cwd=tmp_path, env=environment, check=True)
     keys = {"key": s3.environment["AWS_ACCESS_KEY_ID"], "secret": s3.environment["AWS_SECRET_ACCESS_KEY"]}
     S3FileSystem(endpoint_url=s3.endpoint, **keys).copy(f"{s3.url}/", f"{copy}/", recursive=True)
-    subprocess.run([programs / "pg_restore", "--no-owner", "--single-transaction", "-d", restored, dump], check=True)
-    query(restored, "update runtime.store set id = gen_random_uuid()")
-    query(restored, "update runtime.workers set expires_at = '-infinity'")
 
     with shared_server(APP, f"--blob-url={copy}", env=effects.environment, database_url=restored) as second:
         again = Desk(second.url, second.developer_token)

@@ -99,3 +99,16 @@ def test_a_tool_that_allocates_without_end_is_stopped_at_its_bound(client, model
     assert "MemoryError" in use(client, model_server, "hoard", key=(key := unique_name())).text
     assert 3 <= effects.count(key) <= 8
     assert use(client, model_server, "plain").text == "fine"
+
+
+def test_a_process_that_dies_takes_only_its_own_call_with_it(client, model_server, effects):
+    keys = [unique_name() + ("fatal" if index == 8 else "") for index in range(16)]
+    script = model_server.script([CallTool("fragile", {"key": key}) for key in keys], "Done.")
+    turn = start(client, "talker", script.key)
+
+    def states():
+        found = [each.state for each in client.inspect_tool_calls(*turn).calls]
+        return found and set(found) <= {"succeeded", "uncertain"} and found
+
+    assert until(states, 150) == ["uncertain" if key.endswith("fatal") else "succeeded" for key in keys]
+    assert [effects.count(key) for key in keys] == [1] * 16
