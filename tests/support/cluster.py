@@ -136,7 +136,7 @@ class Cluster:
 
     def node(self, flags="--num-cpus=1", environment=None):
         arguments = self.localized(SERVICES["worker"]["command"]).removeprefix("ray start ")
-        command = f"exec python -P {Path(__file__).with_name('ray_node.py')} {arguments} {flags}"
+        command = f"exec python -P {shlex.quote(str(Path(__file__).with_name('ray_node.py')))} {arguments} {flags}"
         return self._machine(Machine, "node", command, environment)
 
     def api(self, app, *flags, environment=None):

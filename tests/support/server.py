@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import signal
 import subprocess
@@ -48,7 +49,9 @@ class Server:
         environment = clean_environment() | self.env
         if self._cluster:
             flags += ["--ray-address", self._cluster.address]
-            job = {"runtime_env": {"env_vars": self.env | {MARK: str(self._folder), "SPT_NOENV": "1"}}}
+            variables = self.env | {MARK: str(self._folder), "SPT_NOENV": "1"}
+            # With a runtime_env, Ray puts Python's path into a shell command as it is.
+            job = {"runtime_env": {"env_vars": variables, "py_executable": shlex.quote(sys.executable)}}
             environment |= self._cluster.environment | {"RAY_JOB_CONFIG_JSON_ENV_VAR": json.dumps(job)}
         with self._log.open("ab") as log:
             command = [*COMMAND, "serve", *map(str, [self.app_path, *flags])]
