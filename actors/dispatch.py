@@ -8,7 +8,7 @@ from functools import partial
 from agentruntime.actors import protocol
 from agentruntime.actors.claims import Claims
 from agentruntime.actors.config import ActorConfig, actor_name
-from agentruntime.actors.histories import abridge
+from agentruntime.actors.histories import Retelling, abridge
 from agentruntime.actors.link import Link
 from agentruntime.actors.ray_calls import ask_named
 from agentruntime.actors.resident import Answer, Draft, Resident
@@ -96,6 +96,7 @@ class Dispatch:
             order = protocol.Run(job)
             if isinstance(job.work, ModelWork) and (turn := step.session.turn):
                 resident.draft = Draft(job.operation, job.attempt, turn.number, turn.reply_offset)
+            if isinstance(job.work, Retelling):
                 resident.shared = abridge(order, job.work, step.worker, resident.shared)
             self._track(resident, step.worker, job.operation, job.attempt, job.consequential).link.send(order)
         for worker, attempt in step.stops:

@@ -1,17 +1,18 @@
-"""Sending a runner only the messages that are new since the Session's last model call.
+"""Sending a runner only the part of a Session's history, or of a workflow's journal, that is new since the last Job.
 
-Otherwise each call would copy the whole conversation between processes.
+Otherwise each model call or slice would copy all of it between processes.
 """
 
 import time
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from agentruntime.actors.protocol import Run
-from agentruntime.kernel.jobs import ModelWork
-from agentruntime.messages import Message
+from agentruntime.kernel.jobs import ModelWork, SliceWork
 
 KEEP_SECONDS = 900
-"""For the messages of a Session whose actor died before it could say that it had left."""
+"""For the history of a Session whose actor died before it could say that it had left."""
+
+Retelling = ModelWork | SliceWork
 
 
 class Shared(NamedTuple):
@@ -19,31 +20,42 @@ class Shared(NamedTuple):
 
     worker: int
     attempt: int
-    messages: list[Message]
+    history: list[Any]
 
 
-def abridge(order: Run, work: ModelWork, worker: int, before: Shared | None) -> Shared:
-    messages = work.messages
-    if before and before.worker == worker and messages[: len(before.messages)] == before.messages:
-        order.follows, work.messages = before.attempt, messages[len(before.messages) :]
-    return Shared(worker, order.job.attempt, messages)
+def _history(work: Retelling) -> list[Any]:
+    return work.messages if isinstance(work, ModelWork) else work.journal
+
+
+def abridge(order: Run, work: Retelling, worker: int, before: Shared | None) -> Shared:
+    history = _history(work)
+    shared = Shared(worker, order.job.attempt, history[:])
+    if before and before.worker == worker and history[: len(before.history)] == before.history:
+        order.follows = before.attempt
+        del history[: len(before.history)]
+    return shared
 
 
 class Histories:
     """What a runner has last been sent, for each Session, oldest first."""
 
     def __init__(self) -> None:
-        self._kept: dict[int, tuple[int, list[Message], float]] = {}
+        self._kept: dict[int, tuple[int, list[Any], float]] = {}
 
-    def complete(self, order: Run, work: ModelWork) -> bool:
-        """Put back what was left out. If that is not here, the Attempt cannot start, and the next one has it all."""
-        attempt, messages, _ = self._kept.pop(order.job.session, (0, [], 0))
-        if order.follows:
-            if order.follows != attempt:
-                return False
-            work.messages = messages + work.messages
-        self._kept[order.job.session] = (order.job.attempt, work.messages[:], time.monotonic())
-        return True
+    def complete(self, order: Run, work: Retelling) -> int | None:
+        """Put back what was left out, and say how many items that was.
+
+        None if they are not here. Then the Attempt cannot start, and the next one has it all.
+        """
+        attempt, earlier, _ = self._kept.pop(order.job.session, (0, [], 0))
+        if not order.follows:
+            earlier = []
+        elif order.follows != attempt:
+            return None
+        history = _history(work)
+        history[:0] = earlier
+        self._kept[order.job.session] = (order.job.attempt, history[:], time.monotonic())
+        return len(earlier)
 
     def drop(self, session: int) -> None:
         self._kept.pop(session, None)

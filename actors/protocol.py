@@ -55,11 +55,11 @@ decode_notices = msgspec.msgpack.Decoder(list[Notice]).decode
 class Run(Stored, tag=1):
     job: Job
     follows: int = 0
-    """If not 0, the Job holds only the messages that come after those of this earlier Attempt."""
+    """If not 0, the Job holds only the messages or journal entries that come after those of this earlier Attempt."""
 
 
 class Leave(Stored, tag=5):
-    """The Session has parked, so its messages need not be kept."""
+    """The Session has parked, so its history need not be kept."""
 
     session: int
 
@@ -98,7 +98,10 @@ decode_news = msgspec.msgpack.Decoder(list[News]).decode
 
 # Runner to a shift, and back. None dismisses it.
 decode_jobs = msgspec.msgpack.Decoder(list[Job | None]).decode
-decode_shift_news = msgspec.msgpack.Decoder(list[tuple[int, str | Outcome]]).decode
-"""With the shift's number: first the name of its process, and then each Job's Outcome."""
+decode_shift_news = msgspec.msgpack.Decoder(list[tuple[int, str | int | Outcome]]).decode
+"""With the shift's number: first the name of its process, and then each Job's Outcome.
+
+An integer in place of an Outcome asks for the slice again, with its journal from that entry on.
+"""
 decode_shift_end = msgspec.msgpack.Decoder(tuple[int, Outcome | None]).decode
 """Its task's result: how many Jobs it did and, if its link failed, the last one's Outcome."""

@@ -11,6 +11,7 @@ from contextlib import suppress
 from typing import Any
 
 import ray
+from msgspec.structs import replace
 from ray.exceptions import RayError
 
 from agentruntime.actors import protocol, tasks
@@ -18,7 +19,7 @@ from agentruntime.actors.claims import Claims
 from agentruntime.actors.config import ActorConfig
 from agentruntime.actors.link import Address, Outbox, listen
 from agentruntime.executors.workbench import Needs
-from agentruntime.kernel.jobs import NEVER_STARTED, Job
+from agentruntime.kernel.jobs import NEVER_STARTED, Job, SliceWork
 from agentruntime.kernel.records import Outcome
 from agentruntime.store.batching import spawn
 
@@ -39,7 +40,14 @@ class _Shift:
     def __init__(self, needs: Needs, task: "ray.ObjectRef[bytes]") -> None:
         self.needs, self.task, self.over = needs, task, False
         self.jobs_sent = 0
+        self.job: Job | None = None
         self.outcome: asyncio.Future[Outcome] | None = None
+
+    def send(self, journal_from: int) -> None:
+        job = self.job
+        if job and isinstance(work := job.work, SliceWork):
+            job = replace(job, work=replace(work, journal=work.journal_from(journal_from), skipped=journal_from))
+        self.outbox.put(job)
 
     def kill(self) -> None:
         self.over = True
@@ -60,16 +68,19 @@ class Shifts:
     async def open(self) -> None:
         self._address = await listen(self._hear)
 
-    async def run(self, needs: Needs, job: Job) -> Outcome:
-        """Raises `ProcessLost`. Cancelling this kills the process."""
+    async def run(self, needs: Needs, job: Job, journal_from: int = 0) -> Outcome:
+        """Raises `ProcessLost`. Cancelling this kills the process.
+
+        A slice goes with its journal from `journal_from` on. A process that needs more of it asks.
+        """
         shift = self._lingering_for(needs) or await self._wait_for_shift(needs)
         try:
             # The claim names the process, so the Job goes to that one or to none.
             outcome = await self._claims.claim(job, shift.process) if job.consequential else None
             if outcome is None and not shift.over:
-                shift.outcome = self._loop.create_future()
+                shift.job, shift.outcome = job, self._loop.create_future()
                 shift.jobs_sent += 1
-                shift.outbox.put(job)
+                shift.send(journal_from)
                 outcome = await shift.outcome
         except BaseException:
             shift.kill()
@@ -121,6 +132,8 @@ class Shifts:
                 shift.outbox, shift.process = outbox, news
                 self._coming[shift.needs].remove(shift)
                 self._offer(shift)
+            elif isinstance(news, int):
+                shift.send(news)
             elif shift.outcome and not shift.outcome.done():
                 shift.outcome.set_result(news)
 

@@ -28,7 +28,7 @@ from agentruntime.executors.place import Place
 from agentruntime.executors.workbench import Needs
 from agentruntime.kernel import ids
 from agentruntime.kernel.definitions import Definition
-from agentruntime.kernel.jobs import NEVER_STARTED, Job
+from agentruntime.kernel.jobs import NEVER_STARTED, Job, SliceWork
 from agentruntime.kernel.records import Outcome, encode
 from agentruntime.store.parts import Store
 
@@ -50,7 +50,7 @@ class _Line:
                 self.jobs.put_nowait(job)
 
         self.jobs: asyncio.Queue[Job | None] = asyncio.Queue()
-        self.link: Link[tuple[int, str | Outcome], Job | None] = Link(
+        self.link: Link[tuple[int, str | int | Outcome], Job | None] = Link(
             find, protocol.decode_jobs, receive, lambda: receive([None])
         )
 
@@ -84,6 +84,11 @@ class _Process:
         line.link.send((number, this_process()))
         jobs_done, outcome = 0, None
         while job := await line.jobs.get():
+            if isinstance(work := job.work, SliceWork):
+                needed_from = self._workbench.slicer.needs_journal_from(job.session, work)
+                if needed_from < work.skipped:
+                    line.link.send((number, needed_from))
+                    continue
             outcome = await self._perform(job, needs)
             jobs_done += 1
             line.link.send((number, outcome))

@@ -23,6 +23,8 @@ class Work:
         self.job, self.outbox, self.tenant, self.session, self.resource = job, outbox, job.tenant, job.session, ""
         self.task: asyncio.Task[None] | None = None
         self.deadline: asyncio.TimerHandle | None = None
+        self.told_before = 0
+        """How much of its history or journal came with earlier Jobs."""
         self.text: list[str] = []
         self.began, self.size, self.entered, self.announced = 0.0, 0, False, False
 

@@ -10,7 +10,7 @@ import time
 from agentruntime.actors import protocol, tracing
 from agentruntime.actors.claims import Claims, this_process
 from agentruntime.actors.config import ActorConfig
-from agentruntime.actors.histories import Histories
+from agentruntime.actors.histories import Histories, Retelling
 from agentruntime.actors.lanes import Lanes
 from agentruntime.actors.link import Outbox
 from agentruntime.actors.metrics import ATTEMPTS
@@ -82,9 +82,12 @@ class Workshop:
     def _accept(self, order: protocol.Run, outbox: Outbox[protocol.News]) -> None:
         job = order.job
         work = self._works[job.session, job.attempt] = Work(job, outbox)
-        if isinstance(job.work, ModelWork) and not self._histories.complete(order, job.work):
-            self._finish(work, NEVER_STARTED)
-        elif revision := self._store.catalog.known_revision(job.revision):
+        if isinstance(job.work, Retelling):
+            if (told_before := self._histories.complete(order, job.work)) is None:
+                self._finish(work, NEVER_STARTED)
+                return
+            work.told_before = told_before
+        if revision := self._store.catalog.known_revision(job.revision):
             self._schedule(work, revision.definition)
         else:
             spawn(self._fetch_and_schedule(work))
@@ -181,7 +184,7 @@ class Workshop:
         wait_seconds = WAIT_FOR_RESOURCES_SECONDS if work.needs.declares_resources else WAIT_FOR_PROCESS_SECONDS
         try:
             async with asyncio.timeout(job.timeout_ms / 1000 + wait_seconds):
-                return await self.shifts.run(work.needs, job)
+                return await self.shifts.run(work.needs, job, work.told_before)
         except (ProcessLost, TimeoutError):
             if job.consequential and await self._claims.void(job.session, job.attempt):
                 return NEVER_STARTED

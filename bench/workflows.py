@@ -18,17 +18,19 @@ SENDERS = 128
 SETTLE_SECONDS = 4
 
 
-def steps(client: Client) -> None:
+def steps(client: Client, workflow: str, few: int) -> None:
     def seconds(count: int) -> float:
-        session = client.create_session(agent="chain")
+        session = client.create_session(agent=workflow)
         began = time.perf_counter()
         assert client.ask(session.id, str(count), wait=120).output == count
         return time.perf_counter() - began
 
-    seconds(100)
-    times = [seconds(count) for count in (100, 1000) * 3]
+    seconds(few)
+    times = [seconds(count) for count in (few, 10 * few) * 3]
     short, long = statistics.median(times[::2]), statistics.median(times[1::2])
-    print(f"steps: 100 in {short:.2f} s, 1,000 in {long:.2f} s: {long / short:.1f}x (medians of 3; at most 12x)")
+    print(
+        f"{workflow}: {few:,} steps in {short:.2f} s, {10 * few:,} in {long:.2f} s: {long / short:.1f}x (medians of 3)"
+    )
 
 
 def timers(client: Client) -> None:
@@ -106,7 +108,8 @@ def main() -> None:
     print(f"{os.cpu_count()} cores, load {os.getloadavg()[0]:.1f} at the start")
     with serve("workflows_app.py") as server:
         with Client.from_env(url=server.url, token=server.developer_token) as client:
-            steps(client)
+            steps(client, "chain", 100)
+            steps(client, "crawl", 50)
             timers(client)
         if arguments.sleepers:
             sleepers(server, arguments.sleepers, arguments.fill_seconds)

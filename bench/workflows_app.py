@@ -1,5 +1,6 @@
 """What bench/workflows.py serves."""
 
+import secrets
 import time
 
 from agentruntime import App, Context, tool, workflow
@@ -8,6 +9,11 @@ from agentruntime import App, Context, tool, workflow
 @tool(read_only=True)
 async def increment(number: int) -> int:
     return number + 1
+
+
+@tool(read_only=True)
+async def page(number: int) -> str:
+    return secrets.token_hex(15_000)
 
 
 @tool(read_only=True)
@@ -24,6 +30,12 @@ async def chain(ctx: Context, steps: int) -> int:
 
 
 @workflow
+async def crawl(ctx: Context, steps: int) -> int:
+    """Each result is just small enough to stay in the journal."""
+    return len([await ctx.call(page, number) for number in range(steps)])
+
+
+@workflow
 async def alarm(ctx: Context, seconds: float) -> list[float]:
     """How late the timer's firing was recorded, and how late the step after it ran."""
     due = (await ctx.now()).timestamp() + seconds
@@ -36,4 +48,4 @@ async def sleeper(ctx: Context) -> None:
     await ctx.sleep(30 * 86400)
 
 
-app = App(workflows=[chain, alarm, sleeper])
+app = App(workflows=[chain, crawl, alarm, sleeper])

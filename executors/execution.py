@@ -48,8 +48,8 @@ class Execution:
         self.digest = program.code_digest(workflow)
         self.playback = Playback(workflow, work.started_at, work.state_version)
         self.ctx = WorkflowContext(program, self.playback, job, work)
-        self.read_bytes = 0
-        """How much of the journal it has read."""
+        self.read = 0
+        """How many of the journal's entries it has read."""
         self.held_bytes = 0
         """A measure of its memory: all that it has been given."""
         self.result: tuple[str, bool] | None = None
@@ -57,20 +57,20 @@ class Execution:
 
     def can_follow(self, work: SliceWork) -> bool:
         """Not back in time, and not over other code's slices, which would have had it begin differently."""
-        unread = journal.entries(work.journal, self.read_bytes)
-        return self.read_bytes <= len(work.journal) and all(
+        unread = journal.entries(work.journal_from(self.read))
+        return self.read <= work.journal_length and all(
             entry.code_digest == self.digest for entry in unread if isinstance(entry, journal.Sliced)
         )
 
     async def advance(self, work: SliceWork, seconds: float) -> None:
         """Read what is new and run the code. Raises `Mismatch`, or a `RequestError` if a result cannot be read."""
-        playback = self.playback
-        for entry in journal.entries(work.journal, self.read_bytes):
+        playback, unread = self.playback, work.journal_from(self.read)
+        for entry in journal.entries(unread):
             if isinstance(entry, journal.Returned) and entry.whole:
                 entry = replace(entry, text=await self._whole(entry.text, entry.whole))
             playback.read(entry)
-        self.held_bytes += len(work.journal) - self.read_bytes
-        self.read_bytes = len(work.journal)
+        self.held_bytes += sum(map(len, unread))
+        self.read = work.journal_length
         if not self._began:
             self._began = True
             await self._begin(work)

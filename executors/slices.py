@@ -56,6 +56,12 @@ class Slicer:
         while self._cache:
             self._cache.popitem()[1].close()
 
+    def needs_journal_from(self, session: int, work: SliceWork) -> int:
+        """The first entry that this process must be given to run the slice."""
+        if execution := self._cache.get((session, work.turn)):
+            return execution.read if execution.read < work.skipped or execution.can_follow(work) else 0
+        return self._scripts.needs_journal_from(session, work) if self._scripts else 0
+
     @asynccontextmanager
     async def _execution(self, workflow: Workflow, job: Job, work: SliceWork) -> AsyncIterator[Execution]:
         """The Turn's coroutine, run as far as this journal and one slice of time take it."""
@@ -126,7 +132,7 @@ class Slicer:
         change = Change(
             # Where a slice runs out of time is chance, and the state may be half made there.
             state=_changes(execution, work) if playback.idle else None,
-            journal=journal.frame(entry),
+            journal=journal.encode(entry),
             text=clip("".join(each.text for each in playback.said), MAX_PROGRESS_BYTES, "…\n"),
             events=tuple(each.event for each in playback.said if each.event),
         )

@@ -139,7 +139,8 @@ def _change(session: Session, turn: Turn, change: Change) -> None:
                 session.values.pop(key, None)
             else:
                 session.values[key] = value
-    turn.journal += change.journal
+    if change.journal:
+        _add_to_journal(turn, change.journal)
 
 
 @_rule
@@ -234,9 +235,14 @@ def _journal(session: Session, turn: Turn, operation: Operation, outcome: r.Outc
     if not isinstance(operation.act, Slice):
         whole = references if outcome.clipped else ()
         entry = journal.Returned(operation.step, session.updated_at, outcome.disposition, outcome.text, whole)
-        turn.journal += journal.frame(entry)
+        _add_to_journal(turn, journal.encode(entry))
     elif references:
-        turn.journal += journal.frame(journal.Kept(references))
+        _add_to_journal(turn, journal.encode(journal.Kept(references)))
+
+
+def _add_to_journal(turn: Turn, entry: bytes) -> None:
+    turn.journal.append(entry)
+    turn.journal_bytes += len(entry)
 
 
 @_rule

@@ -38,10 +38,20 @@ class SliceWork(Stored, tag=3):
     parts: tuple[str | Attachment, ...]
     values: dict[str, str]
     """`ctx.state` as the Turn found it."""
-    journal: bytes
+    journal: list[bytes]
     written: dict[str, str] | None = None
     """`ctx.state` as it is stored now, if that differs."""
     state_version: int = 0
+    skipped: int = 0
+    """How many entries come before `journal`. They are left out only for a worker that has read them."""
+
+    @property
+    def journal_length(self) -> int:
+        return self.skipped + len(self.journal)
+
+    def journal_from(self, position: int) -> list[bytes]:
+        assert position >= self.skipped
+        return self.journal[position - self.skipped :]
 
 
 class Inquiry(Stored, tag=4):
@@ -58,7 +68,7 @@ class Inquiry(Stored, tag=4):
 
 def slice_work(session: Session, turn: Turn) -> SliceWork:
     work = SliceWork(
-        turn.number, turn.started_at, turn.input.entry, turn.input.parts, turn.initial_values, bytes(turn.journal)
+        turn.number, turn.started_at, turn.input.entry, turn.input.parts, turn.initial_values, turn.journal[:]
     )
     work.written = None if session.values == turn.initial_values else dict(session.values)
     work.state_version = session.values_version

@@ -1,6 +1,6 @@
 """A workflow Turn's journal: all that its code has asked for and been told, in the order that it happened.
 
-It is a run of length-prefixed entries, so that it grows by appending and a worker can read just the part that is new.
+It is a list of encoded entries that only grows, so a worker can be sent and read just the part that is new.
 """
 
 from collections.abc import Iterator
@@ -67,14 +67,9 @@ Entry = Sliced | Returned | Kept
 _decode = msgspec.msgpack.Decoder(Entry).decode
 
 
-def frame(entry: Entry) -> bytes:
-    body = msgspec.msgpack.encode(entry)
-    return len(body).to_bytes(4) + body
+def encode(entry: Entry) -> bytes:
+    return msgspec.msgpack.encode(entry)
 
 
-def entries(journal: bytes, offset: int = 0) -> Iterator[Entry]:
-    view = memoryview(journal)
-    while offset < len(view):
-        end = offset + 4 + int.from_bytes(view[offset : offset + 4])
-        yield _decode(view[offset + 4 : end])
-        offset = end
+def entries(journal: list[bytes]) -> Iterator[Entry]:
+    return map(_decode, journal)

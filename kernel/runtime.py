@@ -71,6 +71,7 @@ class Change(Stored):
     state: dict[str, str | None] | None = None
     """New JSON for each key that changed, or None for one that is gone."""
     journal: bytes = b""
+    """An entry for the Turn's journal."""
     text: str = ""
     """Text for the Turn's stream."""
     events: tuple[str, ...] = ()

@@ -120,7 +120,8 @@ class Turn(Stored):
     trigger: Trigger | None = None
     """With `checkpoint`, the continuation. None once it has been consumed."""
     checkpoint: tuple[int, ...] = ()
-    journal: bytearray = msgspec.field(default_factory=bytearray)
+    journal: list[bytes] = []
+    journal_bytes: int = 0
     initial_values: dict[str, str] = {}
     instructions: str = ""
     steering: list[Message] = []

@@ -61,7 +61,7 @@ class WorkflowRuntime:
             outcome = results[0].result
             assert outcome is not None
             return outcome.step or Fault(Failure("internal", outcome.complaint, False))
-        if len(turn.journal) > MAX_JOURNAL_BYTES:
+        if turn.journal_bytes > MAX_JOURNAL_BYTES:
             message = (
                 f"the Turn's journal is over {MAX_JOURNAL_BYTES >> 20} MiB: split the work among Turns or children"
             )

@@ -92,6 +92,23 @@ def spinning(state):
         pass
 
 
+@tool(read_only=True)
+async def square(number: int) -> int:
+    return number * number
+
+
+@workflow
+async def squares(ctx: Context, count: int) -> list[int]:
+    """Its process dies once, halfway, so that another has to ask for the journal from the start."""
+    found = []
+    for number in range(count):
+        found.append(await ctx.call(square, number))
+        if number == count // 2 and not (died := HERE / f"died-{count}").exists():
+            died.touch()
+            os._exit(1)
+    return found
+
+
 async def beat(ctx: ToolContext) -> str:
     record("beats", f"{ctx.context['tick']} {ctx.session_id}")
     return "Say it."
@@ -99,4 +116,4 @@ async def beat(ctx: ToolContext) -> str:
 
 heartbeat = Agent("heartbeat", model=analyst.model, instructions=beat)
 every_second = Schedule(heartbeat, cron="* * * * * *", input="beat", missed="all", overlap="allow")
-app = App(workflows=[dossier, editor, runaway], schedules=[every_second] if os.getenv("BEAT") else [])
+app = App(workflows=[dossier, editor, runaway, squares], schedules=[every_second] if os.getenv("BEAT") else [])

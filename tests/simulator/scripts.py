@@ -104,7 +104,7 @@ def workflow(world, job):
     if not job.work.entry and clock.chance(0.15):
         requests.append(Request(ToolUse(_call(world, job, 2)), detached=True))
     state = {"seen": clock.pick((None, "1"))} if clock.chance(0.3) else None
-    change = Change(state=state, journal=journal.frame(sliced), text="nöte" if clock.chance(0.2) else "")
+    change = Change(state=state, journal=journal.encode(sliced), text="nöte" if clock.chance(0.2) else "")
     if not going and len(returned) == len(asked):
         return Outcome("succeeded", "the result", 5, step=Complete(tuple(requests), change))
     if going and clock.chance(0.15):

@@ -100,6 +100,15 @@ def test_a_slice_that_never_ends_fails_its_own_turn_and_no_other(client):
     assert client.ask(spun.session_id, "fine").text == "fine"
 
 
+def test_turns_that_move_between_processes_are_given_the_results_that_they_missed(server, client):
+    counts = range(40, 46)
+    sessions = [client.create_session(agent="squares").id for _ in counts]
+    with ThreadPoolExecutor(len(counts)) as threads:
+        replies = list(threads.map(partial(client.ask, wait=120), sessions, map(str, counts)))
+    assert [reply.output for reply in replies] == [[number**2 for number in range(count)] for count in counts]
+    assert len(list(server.app_path.parent.glob("died-*"))) == len(counts)
+
+
 def test_a_view_that_never_ends_fails_its_request_and_the_session_goes_on(server, client):
     session = client.create_session(agent="runaway").id
     with plain_http(server) as http:
