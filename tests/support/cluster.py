@@ -87,6 +87,8 @@ class Cluster:
         self._folder, self.database_url, self._s3 = folder, database_url, s3
         self._scratch = children.make_scratch(folder / "scratch")
         (self._scratch / "ray_bootstrap_config.yaml").write_text("{}")
+        # `ray start --head` fails if Python's path has a space, which in an image it never has.
+        (python := self._scratch / "python").symlink_to(sys.prefix)
         self._port, self.dashboard_port = free_port(), free_port()
         self.address = f"127.0.0.1:{self._port}"
         self.environment = (
@@ -94,7 +96,7 @@ class Cluster:
             | IMAGE_ENVIRONMENT
             | s3.environment
             | {
-                "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
+                "PATH": f"{python}/bin:{os.environ['PATH']}",
                 "HOME": str(self._scratch),
                 "RAY_TMPDIR": str(self._scratch),
                 "RAY_AUTH_TOKEN": unique_name(),
@@ -113,6 +115,7 @@ class Cluster:
         self.metrics_ports += [port] * ("--metrics" in command)
         return (
             command.replace("head:6379", self.address)
+            .replace("ray start --head", "python -m ray.scripts.scripts start --head")
             .replace("--port=6379", f"--port={self._port} --ray-client-server-port={free_port()}")
             .replace("0.0.0.0", "127.0.0.1")
             .replace("--metrics-export-port=8080", f"--metrics-export-port={port} {SHARING_A_MACHINE}")
