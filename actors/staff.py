@@ -281,5 +281,6 @@ class Staff:
         with suppress(TimeoutError):
             async with asyncio.timeout(KILL_SECONDS):
                 await finish(*map(kill, handles))
-        with suppress(Unavailable):
-            await self._store.leases.revoke([*runners, *(each.worker for each in members)])
+        with suppress(Unavailable, TimeoutError):
+            async with asyncio.timeout(KILL_SECONDS):
+                await self._store.leases.revoke([*runners, *(each.worker for each in members)])

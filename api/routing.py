@@ -37,6 +37,7 @@ Headers = Sequence[tuple[bytes, bytes]]
 VOUCH = "vouch"
 """In a scope's state: the function that tells the connection that a valid token has come on it."""
 RECHECK_SECONDS = 10
+STOPPING = "the server is stopping"
 REQUEST_ID = re.compile(rb"req_[A-Za-z0-9]{16}")
 _PROXY_REQUEST_ID = re.compile(rb"[0-9A-Fa-f-]{32,36}")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
@@ -124,6 +125,8 @@ async def respond(
         status, body, extra = await answer(headers)
     except RequestError as error:
         status, body, extra = refusal(error, request_id or b"")
+    except asyncio.CancelledError:  # Only the end of the process cancels a request.
+        status, body, extra = refusal(Unavailable(STOPPING), request_id or b"")
     except Exception as error:
         report("a route", error, (request_id or b"").decode())
         status, body, extra = refusal(RequestError("the runtime failed: its log has the cause"), request_id or b"")
