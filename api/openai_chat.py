@@ -1,5 +1,6 @@
 """Any Agent or workflow behind OpenAI's chat-completions protocol. Each request is one Turn of a new Session."""
 
+import asyncio
 import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
@@ -9,12 +10,12 @@ from agentruntime.api import bodies, conversations, following, sessions, turns
 from agentruntime.api import openai_requests as requests
 from agentruntime.api.call import Call
 from agentruntime.api.events import SSE_HEADERS
-from agentruntime.api.routing import Routes, Sent, encode_json
-from agentruntime.errors import InvalidInput, RequestError
+from agentruntime.api.routing import STOPPING, Routes, Sent, encode_json
+from agentruntime.errors import InvalidInput, RequestError, Unavailable
 from agentruntime.kernel import commands as c
 from agentruntime.kernel import ids
 from agentruntime.kernel import records as r
-from agentruntime.kernel.definitions import Revision
+from agentruntime.kernel.definitions import Definition, Revision
 from agentruntime.kernel.streams import PARAGRAPH
 from agentruntime.text import unfenced
 
@@ -23,12 +24,19 @@ WAIT_SECONDS = 540
 MAX_MODELS = 1000
 SESSION_HEADER = "X-Session-ID"
 
+# A client's own retry has no Idempotency-Key, so it would do all the Turn's work again.
+_NO_RETRY = (b"x-should-retry", b"false")
+
 Json = dict[str, Any]
 routes = Routes()
 
 
 def _error(code: str, message: str, parameter: str | None = None, kind: str = "agent_error") -> Json:
     return {"error": {"message": message, "type": kind, "param": parameter, "code": code}}
+
+
+def _headers(session: int) -> tuple[tuple[bytes, bytes], ...]:
+    return (SESSION_HEADER.lower().encode(), ids.encode("sess", session).encode()), _NO_RETRY
 
 
 class _Unanswered(Exception):
@@ -41,8 +49,7 @@ class _Exchange:
         self._call, self._request, self._session, self._turn = call, request, session, turn
         self._session_id, self._turn_id = ids.encode("sess", session), ids.encode("turn", session, turn)
         self._common = {"id": self._turn_id, "created": int(time.time()), "model": request.model}
-        # A client's own retry has no Idempotency-Key, so it would do all the Turn's work again.
-        self.headers = ((SESSION_HEADER.lower().encode(), self._session_id.encode()), (b"x-should-retry", b"false"))
+        self._headers = _headers(session)
 
     def _unfinished(self, status: int, code: str, why: str) -> _Unanswered:
         where = f"GET /v1/sessions/{self._session_id}/turns/{self._turn_id}/reply"
@@ -71,23 +78,29 @@ class _Exchange:
             usage["total_tokens"] = sum(usage.values())
         return unfenced(done.text) if summary.typed else done.text, reason, usage
 
-    async def whole(self) -> Sent:
+    async def answer(self, definition: Definition) -> Sent:
+        if not self._request.stream:
+            return await self._whole()
+        live = definition.kind == "agent" and not definition.output_schema_json
+        return Sent(200, self._streamed(live), SSE_HEADERS + self._headers)
+
+    async def _whole(self) -> Sent:
         try:
             text, reason, usage = await self._result(WAIT_SECONDS)
         except _Unanswered as unanswered:
-            return Sent(unanswered.status, unanswered.body, self.headers)
+            return Sent(unanswered.status, unanswered.body, self._headers)
         except RequestError as error:
-            return Sent(error.status, self._unfinished(0, error.code, error.message).body, self.headers)
+            return Sent(error.status, self._unfinished(0, error.code, error.message).body, self._headers)
         choice = {"index": 0, "message": {"role": "assistant", "content": text}, "finish_reason": reason}
         return Sent(
-            200, self._common | {"object": "chat.completion", "choices": [choice], "usage": usage}, self.headers
+            200, self._common | {"object": "chat.completion", "choices": [choice], "usage": usage}, self._headers
         )
 
     def _chunk(self, delta: Json | None, reason: str | None = None, **more: Any) -> bytes:
         choices = [] if delta is None else [{"index": 0, "delta": delta, "finish_reason": reason}]
         return _frame(self._common | {"object": "chat.completion.chunk", "choices": choices} | more)
 
-    async def streamed(self, live: bool) -> AsyncGenerator[bytes, None]:
+    async def _streamed(self, live: bool) -> AsyncGenerator[bytes, None]:
         """Unless it is `live`, only the final reply is sent."""
         yield self._chunk({"role": "assistant", "content": ""})
         try:
@@ -122,7 +135,7 @@ def _frame(body: Json) -> bytes:
     return b"data: %b\n\n" % encode_json(body)
 
 
-async def _begin(call: Call, content: bytes, request: requests.ChatRequest, revision: Revision) -> _Exchange:
+async def _converse(call: Call, content: bytes, request: requests.ChatRequest, revision: Revision) -> Sent:
     said = [(message.role, await requests.parts_of(call, message)) for message in request.messages]
     last = max((index for index, (role, _) in enumerate(said) if role in ("user", "assistant")), default=-1)
     role, parts = said.pop(last)
@@ -135,11 +148,25 @@ async def _begin(call: Call, content: bytes, request: requests.ChatRequest, revi
     session = await conversations.open_session(call, revision, history, receipt)
     try:
         turn = await conversations.admit(call, session, admit, call.keyed(receipt.id).receipt("admit_input"))
+        await _close(call, session)
+        return await _Exchange(call, request, session, turn).answer(revision.definition)
     except InvalidInput:
         await _close(call, session)
         raise
-    await _close(call, session)
-    return _Exchange(call, request, session, turn)
+    except (Unavailable, asyncio.CancelledError) as error:
+        why = error.message if isinstance(error, Unavailable) else STOPPING
+        where = f"GET /v1/sessions/{ids.encode('sess', session)}/turns"
+        body = _error("unavailable", f"{why}. The Turn may have begun, and {where} lists it if so")
+        return Sent(503, body, _headers(session))
+
+
+def _may_repeat_an_effect(call: Call, definition: Definition) -> bool:
+    """OpenAI's clients also retry when they lose the connection, and nothing ties that try to the one before it."""
+    if call.header("x-stainless-retry-count") in ("", "0") or call.header("idempotency-key"):
+        return False
+    return definition.kind != "agent" or any(
+        tool.contract.consequential or tool.agent for tool in definition.tools.values()
+    )
 
 
 async def _close(call: Call, session: int) -> None:
@@ -159,16 +186,15 @@ async def chat_completions(call: Call) -> Sent:
     request = bodies.parse(content, requests.ChatRequest)
     revision = await sessions.named_revision(call, request.model.strip())
     definition = revision.definition
+    if _may_repeat_an_effect(call, definition):
+        why = "an earlier try of this request may have begun a Turn. With an Idempotency-Key header, retries are safe"
+        return Sent(409, _error("retry_without_key", why), [_NO_RETRY])
     call.backend.hub.check_room()
     try:
         requests.check_parameters(bodies.parse(content, dict), definition)
-        exchange = await _begin(call, content, request, revision)
+        return await _converse(call, content, request, revision)
     except requests.Unsupported as error:
         return Sent(400, _error("unsupported_parameter", error.message, error.parameter, "invalid_request_error"))
-    if not request.stream:
-        return await exchange.whole()
-    live = definition.kind == "agent" and not definition.output_schema_json
-    return Sent(200, exchange.streamed(live), SSE_HEADERS + exchange.headers)
 
 
 def _model(revision: Revision) -> Json:

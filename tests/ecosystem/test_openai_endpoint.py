@@ -2,6 +2,7 @@
 
 import json
 
+import httpx
 import openai
 import pytest
 
@@ -133,6 +134,39 @@ def test_a_failure_is_an_error_and_is_not_retried(api, model_server):
     with pytest.raises(openai.APIStatusError, match="refused the API key"):
         chat(api, script.key)
     assert len(script.requests) == 1
+
+
+@pytest.fixture
+def unlucky_api(api):
+    """Its first request runs to the end, and then the answer is lost."""
+    answers = []
+
+    def lose_the_first(response):
+        answers.append(response.read())
+        if len(answers) == 1:
+            raise httpx.ReadError("connection reset")
+
+    with openai.DefaultHttpxClient(event_hooks={"response": [lose_the_first]}) as http:
+        yield api.with_options(http_client=http)
+
+
+@pytest.mark.parametrize("model", ["support", "shout"])
+def test_a_retry_after_a_lost_answer_starts_no_second_turn_that_could_have_effects(unlucky_api, model_server, model):
+    script = model_server.script("First.", "Second.")
+    with pytest.raises(openai.ConflictError, match="Idempotency-Key"):
+        chat(unlucky_api, script.key, model)
+    assert len(script.requests) == (model == "support")
+
+
+def test_a_retry_with_a_key_collects_the_lost_answer(unlucky_api, model_server):
+    script = model_server.script("First.", "Second.")
+    reply = chat(unlucky_api, script.key, extra_headers={"Idempotency-Key": script.key})
+    assert (reply.choices[0].message.content, len(script.requests)) == ("First.", 1)
+
+
+def test_an_agent_that_has_no_effects_is_simply_asked_again(unlucky_api, model_server):
+    script = model_server.script('{"score": 1}', '{"score": 2}')
+    assert json.loads(chat(unlucky_api, script.key, "judge").choices[0].message.content) == {"score": 2}
 
 
 def test_text_that_is_taken_back_ends_the_stream_with_an_error(api, model_server):
