@@ -271,7 +271,8 @@ class Terminal:
     def __init__(self, server, *arguments):
         self._keyboard, inner = pty.openpty()
         env = clean_environment() | {"AGENT_RUNTIME_URL": server.url, "AGENT_RUNTIME_TOKEN": server.developer_token}
-        command = ["setsid", "--ctty", *COMMAND, "chat", *arguments]
+        # A suite that a script starts in the background inherits a SIGINT that is ignored.
+        command = ["env", "--default-signal=INT", "setsid", "--ctty", *COMMAND, "chat", *arguments]
         self.process = subprocess.Popen(command, stdin=inner, stdout=inner, stderr=inner, env=env)
         os.close(inner)
         self._unread = b""
