@@ -1,6 +1,8 @@
 # Needs only Python 3.11 or later. uv, which manages .venv, is installed into .tools.
 PYTHON ?= python3
 UV := .tools/bin/uv
+# Containers often set this, and then each of the hundreds of processes that the tests start compiles the package anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run test lint install
 
