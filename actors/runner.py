@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from contextlib import suppress
 
 import ray
 
@@ -20,7 +21,8 @@ from agentruntime.kernel.jobs import Job
 from agentruntime.kernel.records import Outcome
 from agentruntime.store.parts import Store
 
-WAIT_TO_INQUIRE_SECONDS = 10
+WAIT_TO_INQUIRE_SECONDS = 18
+"""For a process. With the question's own time, it is less than the 30 seconds after which the client gives up."""
 
 
 class Runner:
@@ -65,11 +67,17 @@ class Runner:
 
     async def inquire(self, job: Job) -> Outcome:
         """Put a question to a workflow's code. It gets a process as a step does, but is no Attempt and has no log."""
+        seconds = job.timeout_ms / 1000
         try:
-            async with asyncio.timeout(job.timeout_ms / 1000 + WAIT_TO_INQUIRE_SECONDS), self._inquiries:
-                return await self._workshop.shifts.run(STEP, job)
-        except (ProcessLost, TimeoutError):
-            return Outcome("unknown", evidence=f"the workflow's code did not answer within {job.timeout_ms / 1000:g} s")
+            async with asyncio.timeout(seconds + WAIT_TO_INQUIRE_SECONDS), self._inquiries:
+                # A question changes nothing, so it can be put again if its process dies.
+                for _ in range(2):
+                    with suppress(ProcessLost):
+                        return await self._workshop.shifts.run(STEP, job)
+            why = f"the workflow's code ran for over {seconds:g} s, or its process died"
+        except TimeoutError:
+            why = "no process was free for the workflow's code in time"
+        return Outcome("unknown", evidence=why)
 
     async def drain(self) -> None:
         """Return once all work is done and its Outcomes are safe, and the app's lifespan has ended."""

@@ -87,6 +87,14 @@ async def runaway(ctx: Context, text: str) -> str:
 
 
 @runaway.view
+def survivor(state):
+    if not (died := HERE / "view-died").exists():
+        died.touch()
+        os._exit(1)
+    return "here"
+
+
+@runaway.view
 def spinning(state):
     while True:
         pass

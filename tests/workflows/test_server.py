@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
@@ -10,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from agentruntime import Conflict, InvalidInput, NotFound
+from agentruntime.errors import Unavailable
 from tests.support.conversations import connect, kinds, plain_http, start
 from tests.support.server import COMMAND, clean_environment
 from tests.support.services import until
@@ -100,6 +102,11 @@ def test_a_slice_that_never_ends_fails_its_own_turn_and_no_other(client):
     assert client.ask(spun.session_id, "fine").text == "fine"
 
 
+def test_a_view_is_asked_again_if_its_process_dies(server, client):
+    assert client.view(client.create_session(agent="runaway").id, "survivor") == "here"
+    assert server.app_path.with_name("view-died").exists()
+
+
 def test_turns_that_move_between_processes_are_given_the_results_that_they_missed(server, client):
     counts = range(40, 46)
     sessions = [client.create_session(agent="squares").id for _ in counts]
@@ -136,9 +143,15 @@ def test_kill_9_at_each_suspension_and_a_bad_deployment_on_the_way(server):
     def reach(session, *stages):
         until(lambda: client.view(session, "stage") in stages, timeout=90)
 
+    def signal(session):
+        """Just after a restart, a busy machine may have no process for the signal's check."""
+        with suppress(Unavailable):
+            client.signal(session, "review", {"ok": True}, idempotency_key=session)
+            return True
+
     def review(session, turn):
         reach(session, "in review")
-        client.signal(session, "review", {"ok": True})
+        assert signal(session)
         return until(lambda: client.reply(session, turn).approvals, timeout=90)[0]
 
     with connect(server) as client:
@@ -155,7 +168,7 @@ def test_kill_9_at_each_suspension_and_a_bad_deployment_on_the_way(server):
         message = "step 3 (sleep) was recorded, and the code now asks for event review"
         differing = replay(server, app, reviewing[0])
         assert differing.returncode == 1 and message in differing.stdout
-        client.signal(reviewing[0], "review", {"ok": True})
+        until(partial(signal, reviewing[0]), timeout=90)
         until(lambda: client.reply(*reviewing).needs == "stalled", timeout=90)
         assert any(message in item.summary for item in client.list_inbox().items)
         approvals += [review(*sleeping), review(*asking)]
