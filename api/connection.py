@@ -34,6 +34,16 @@ _MALFORMED = (
 _strangers: OrderedDict[int, asyncio.Transport] = OrderedDict()
 
 
+def _explain(error: httptools.HttpParserError) -> str:
+    """What a callback raised, ours or uvicorn's, is the context of the parser's own error."""
+    cause = error.__context__
+    if isinstance(cause, InvalidInput):
+        return cause.message
+    if type(cause) is httptools.HttpParserError:
+        return f"the request is not valid HTTP ({cause})"
+    return _MALFORMED.format(error)
+
+
 def _receive_stranger(key: int, transport: asyncio.Transport) -> None:
     """The oldest makes room for the newest, so that a crowd of idle connections cannot keep a real caller out."""
     most_files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -100,7 +110,7 @@ class Connection(HttpToolsProtocol):
                 cycle.disconnected = True
                 cycle.message_event.set()
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
         self._unset_keepalive_if_required()
         room, scope, self._past_head = MAX_HEAD_BYTES - self._head_bytes, self.scope, False
         piece = data[:room]
@@ -109,8 +119,7 @@ class Connection(HttpToolsProtocol):
         except httptools.HttpParserUpgrade as upgrade:
             return self._decline_upgrade(data[upgrade.args[0] :])
         except httptools.HttpParserError as error:
-            cause = error.__context__
-            return self._refuse(cause.message if isinstance(cause, InvalidInput) else _MALFORMED.format(error))
+            return self._refuse(_explain(error))
         self._request_bytes = len(piece) + (self._request_bytes if self.scope is scope else 0)
         # Trailers are held as a head is, so they count as one.
         self._head_bytes = 0 if self._past_head and self.cycle.scope is self.scope else self._head_bytes + len(piece)
@@ -141,7 +150,7 @@ class Connection(HttpToolsProtocol):
         """So that uvicorn leaves the request to `_decline_upgrade`."""
         return True
 
-    def _decline_upgrade(self, rest: bytes) -> None:
+    def _decline_upgrade(self, rest: bytes | memoryview) -> None:
         """Java's client and `curl --http2` offer HTTP/2, and the parser then skips the body. Read it again without."""
         method = self.scope["method"].encode()
         if method == b"CONNECT":

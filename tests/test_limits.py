@@ -92,6 +92,13 @@ async def test_one_header_too_many_is_refused_whether_or_not_the_head_ends(end):
         assert "over 128 headers" in await answer(reader)
 
 
+@pytest.mark.parametrize("head", [b"GET / HTTP/1.1\r\n", POST + b"Host: there\r\n"])
+async def test_a_request_needs_exactly_one_host_header(head):
+    async with connected() as (reader, writer):
+        writer.write(head + b"\r\n")
+        assert "Host header" in await answer(reader)
+
+
 async def test_trailers_are_bounded_as_a_head_is():
     async with connected() as (reader, writer):
         writer.write(POST + b"Expect: 100-continue\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\r\n")
