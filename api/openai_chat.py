@@ -164,9 +164,7 @@ def _may_repeat_an_effect(call: Call, definition: Definition) -> bool:
     """OpenAI's clients also retry when they lose the connection, and nothing ties that try to the one before it."""
     if call.header("x-stainless-retry-count") in ("", "0") or call.header("idempotency-key"):
         return False
-    return definition.kind != "agent" or any(
-        tool.contract.consequential or tool.agent for tool in definition.tools.values()
-    )
+    return definition.kind != "agent" or any(tool.may_have_effects for tool in definition.tools.values())
 
 
 async def _close(call: Call, session: int) -> None:

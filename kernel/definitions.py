@@ -57,6 +57,11 @@ class ToolSpec(Spec, frozen=True):
     remote_name: str = ""
     """With `server`, the MCP server that has the tool, and its name there."""
 
+    @property
+    def may_have_effects(self) -> bool:
+        """By itself, or through the tools of the Agent that it calls."""
+        return self.contract.consequential or bool(self.agent)
+
 
 class ModelSpec(Spec, frozen=True):
     reference: str

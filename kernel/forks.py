@@ -20,7 +20,7 @@ def inheritance(source: Session, definition: Definition, tree_in_doubt: bool) ->
             messages.append(known or Message("tool", NOT_INHERITED, (), call.id, call.name, True))
     unfinished = {each.name for each in source.operations.values() if each.result is None or each.in_doubt}
     tools = definition.tools.values()
-    doubts = {tool.name for tool in tools if tool.name in unfinished and (tool.contract.consequential or tool.agent)}
+    doubts = {tool.name for tool in tools if tool.name in unfinished and tool.may_have_effects}
     doubts.update(source.inherited_doubts)
     if doubts or tree_in_doubt:
         # The fork's children start a tree of their own, and any of them may have the tool that is in doubt.
