@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-from contextlib import suppress
 
 import ray
 
@@ -11,7 +10,7 @@ from agentruntime.actors.lanes import Lanes
 from agentruntime.actors.leaseholder import Lease, prepare_process, vital
 from agentruntime.actors.link import Address, listen
 from agentruntime.actors.notifier import Notifier
-from agentruntime.actors.shifts import ProcessLost
+from agentruntime.actors.shifts import Overtime, ProcessLost
 from agentruntime.actors.versions import load_program
 from agentruntime.actors.workshop import Workshop
 from agentruntime.errors import SetupError
@@ -70,14 +69,23 @@ class Runner:
         seconds = job.timeout_ms / 1000
         try:
             async with asyncio.timeout(seconds + WAIT_TO_INQUIRE_SECONDS), self._inquiries:
-                # A question changes nothing, so it can be put again if its process dies.
-                for _ in range(2):
-                    with suppress(ProcessLost):
-                        return await self._workshop.shifts.run(STEP, job)
-            why = f"the workflow's code ran for over {seconds:g} s, or its process died"
+                return await self._ask(job)
+        except Overtime:
+            why = f"the workflow's code ran for over {seconds:g} s"
+        except ProcessLost:
+            why = "the process that ran the workflow's code died, twice"
         except TimeoutError:
             why = "no process was free for the workflow's code in time"
         return Outcome("unknown", evidence=why)
+
+    async def _ask(self, job: Job) -> Outcome:
+        """A question changes nothing, so it can be put again if its process dies."""
+        try:
+            return await self._workshop.shifts.run(STEP, job)
+        except Overtime:
+            raise
+        except ProcessLost:
+            return await self._workshop.shifts.run(STEP, job)
 
     async def drain(self) -> None:
         """Return once all work is done and its Outcomes are safe, and the app's lifespan has ended."""

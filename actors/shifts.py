@@ -6,6 +6,7 @@ has its process alone, and a busy tool does not pay for a task on each call.
 
 import asyncio
 import itertools
+import time
 from collections import defaultdict, deque
 from contextlib import suppress
 from typing import Any
@@ -33,13 +34,17 @@ class ProcessLost(Exception):
     """The process died, or could not be made ready."""
 
 
+class Overtime(ProcessLost):
+    """It had had its Job for longer than the Job may take, and a process ends itself then."""
+
+
 class _Shift:
     outbox: Outbox[Job | None]
     process = ""
 
     def __init__(self, needs: Needs, task: "ray.ObjectRef[bytes]") -> None:
         self.needs, self.task, self.over = needs, task, False
-        self.jobs_sent = 0
+        self.jobs_sent, self.deadline = 0, 0.0
         self.job: Job | None = None
         self.outcome: asyncio.Future[Outcome] | None = None
 
@@ -80,6 +85,7 @@ class Shifts:
             if outcome is None and not shift.over:
                 shift.job, shift.outcome = job, self._loop.create_future()
                 shift.jobs_sent += 1
+                shift.deadline = time.monotonic() + job.timeout_ms / 1000
                 shift.send(journal_from)
                 outcome = await shift.outcome
         except BaseException:
@@ -174,4 +180,4 @@ class Shifts:
             if last and jobs_done == shift.jobs_sent:
                 shift.outcome.set_result(last)
             else:
-                shift.outcome.set_exception(ProcessLost())
+                shift.outcome.set_exception(Overtime() if time.monotonic() >= shift.deadline else ProcessLost())

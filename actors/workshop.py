@@ -15,7 +15,7 @@ from agentruntime.actors.lanes import Lanes
 from agentruntime.actors.link import Outbox
 from agentruntime.actors.metrics import ATTEMPTS
 from agentruntime.actors.scheduler import Scheduler
-from agentruntime.actors.shifts import ProcessLost, Shifts
+from agentruntime.actors.shifts import Overtime, ProcessLost, Shifts
 from agentruntime.actors.work import Work
 from agentruntime.errors import Unavailable
 from agentruntime.executors.place import report
@@ -185,10 +185,10 @@ class Workshop:
         try:
             async with asyncio.timeout(job.timeout_ms / 1000 + wait_seconds):
                 return await self.shifts.run(work.needs, job, work.told_before)
-        except (ProcessLost, TimeoutError):
+        except (ProcessLost, TimeoutError) as error:
             if job.consequential and await self._claims.void(job.session, job.attempt):
                 return NEVER_STARTED
-            return work.interrupted(work.overtime if work.elapsed_ms >= job.timeout_ms else "its process died")
+            return work.interrupted(work.overtime if isinstance(error, Overtime | TimeoutError) else "its process died")
 
     def _finish(self, work: Work, outcome: Outcome) -> None:
         job = work.job

@@ -87,15 +87,8 @@ async def runaway(ctx: Context, text: str) -> str:
 
 
 @runaway.view
-def survivor(state):
-    if not (died := HERE / "view-died").exists():
-        died.touch()
-        os._exit(1)
-    return "here"
-
-
-@runaway.view
 def spinning(state):
+    record("spins", "began")
     while True:
         pass
 
@@ -115,6 +108,14 @@ async def squares(ctx: Context, count: int) -> list[int]:
             died.touch()
             os._exit(1)
     return found
+
+
+@squares.view
+def survivor(state):
+    if not (died := HERE / "view-died").exists():
+        died.touch()
+        os._exit(1)
+    return "here"
 
 
 async def beat(ctx: ToolContext) -> str:

@@ -103,7 +103,7 @@ def test_a_slice_that_never_ends_fails_its_own_turn_and_no_other(client):
 
 
 def test_a_view_is_asked_again_if_its_process_dies(server, client):
-    assert client.view(client.create_session(agent="runaway").id, "survivor") == "here"
+    assert client.view(client.create_session(agent="squares").id, "survivor") == "here"
     assert server.app_path.with_name("view-died").exists()
 
 
@@ -120,7 +120,8 @@ def test_a_view_that_never_ends_fails_its_request_and_the_session_goes_on(server
     session = client.create_session(agent="runaway").id
     with plain_http(server) as http:
         response = http.get(f"/v1/sessions/{session}/views/spinning")
-    assert response.status_code == 503 and "0.3 s" in response.text
+    assert response.status_code == 503 and "ran for over 0.3 s" in response.text
+    assert len(lines(server.app_path, "spins")) <= 1
     assert client.ask(session, "fine").text == "fine"
 
 
@@ -151,7 +152,7 @@ def test_kill_9_at_each_suspension_and_a_bad_deployment_on_the_way(server):
 
     def review(session, turn):
         reach(session, "in review")
-        assert signal(session)
+        until(partial(signal, session), timeout=90)
         return until(lambda: client.reply(session, turn).approvals, timeout=90)[0]
 
     with connect(server) as client:
