@@ -1,4 +1,4 @@
-# Needs only Python 3.11 or later. uv, which manages .venv, is installed into .tools.
+# Needs only Python 3.11 to 3.14. uv, which manages .venv, is installed into .tools.
 PYTHON ?= python3
 UV := .tools/bin/uv
 # Containers often set this, and then each of the hundreds of processes that the tests start compiles the package anew.
@@ -24,6 +24,6 @@ install: $(UV)
 	$(UV) sync --python $(PYTHON)
 
 $(UV):
-	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: make PYTHON=...")'
+	@$(PYTHON) -c 'import sys; (3, 11) <= sys.version_info < (3, 15) or sys.exit("Python 3.11 to 3.14 is needed: make PYTHON=...")'
 	$(PYTHON) -m venv .tools
 	.tools/bin/python -m pip install --quiet uv

@@ -42,11 +42,17 @@ class _Inline(Executor):
 
     def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
         future: Future[Any] = Future()
-        try:
-            with running_loop(None):
-                future.set_result(function(*args, **kwargs))
-        except BaseException as error:
-            future.set_exception(error)
+
+        def run() -> None:
+            if future.set_running_or_notify_cancel():
+                try:
+                    with running_loop(None):
+                        future.set_result(function(*args, **kwargs))
+                except BaseException as error:
+                    future.set_exception(error)
+
+        # Outside any task, so that the function can use `asyncio.run`: from Python 3.14, a thread has one at a time.
+        asyncio.get_running_loop().call_soon(run)
         return future
 
 
