@@ -100,7 +100,6 @@ def test_a_denial_is_an_exception_and_a_cancel_stops_the_script():
         ("'a' * 10**9", "MemoryError"),
         ("10**5000", "too large to show"),
         ("await shop_price([10**5000])", "ValueError"),
-        ("a = []\nfor _ in range(5000):\n    a = [a]\na", "too large to show"),
         ("a = ['x' * 999]\nfor _ in range(50):\n    a = [a, a]\na", "too large to show"),
         ("a = 'x' * 999\nfor _ in range(50):\n    a = {1: a, 2: a}\nawait shop_price(a)", "are over 1 MiB"),
         ("import socket", "ModuleNotFoundError"),
@@ -110,6 +109,12 @@ def test_a_denial_is_an_exception_and_a_cancel_stops_the_script():
 )
 def test_the_model_reads_what_became_of_its_script(runtime, script, result):
     assert result in run(runtime, script).text
+
+
+def test_a_value_that_is_nested_too_deeply_is_cut_or_left_out(runtime):
+    """The interpreter cuts it at 1,000 levels. Whether `repr` goes that deep depends on Python's version."""
+    text = run(runtime, "a = []\nfor _ in range(5000):\n    a = [a]\na").text
+    assert text.strip("[]") in ("'<deeply nested>'", "The script ended with a value that is too large to show.")
 
 
 def test_a_script_has_no_files_and_its_output_is_bounded(runtime, tmp_path):
