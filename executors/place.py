@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any, Protocol, TypeVar
 
 from agentruntime.app import App
+from agentruntime.parameters import parameters_of
 
 Result = TypeVar("Result")
 log = logging.getLogger(__name__)
@@ -60,7 +61,7 @@ class Place:
     async def _enter(self) -> Any:
         lifespan = self._app.lifespan
         assert lifespan is not None
-        arguments = [self._app] if inspect.signature(lifespan).parameters else []
+        arguments = [self._app] if parameters_of(lifespan) else []
         if inspect.isasyncgenfunction(lifespan):
             lifespan = asynccontextmanager(lifespan)
         elif inspect.isgeneratorfunction(lifespan):

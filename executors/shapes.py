@@ -13,6 +13,7 @@ from pydantic_core import PydanticSerializationError, to_jsonable_python
 from agentruntime.errors import DefinitionError, WorkflowError
 from agentruntime.executors.signatures import explain, hints_of
 from agentruntime.messages import Artifact
+from agentruntime.parameters import parameters_of
 from agentruntime.text import byte_length, clean, clean_value, clip
 from agentruntime.workflows import Entry, Workflow
 
@@ -61,7 +62,7 @@ class Shape:
 
     def __init__(self, function: Entry, owner: str, takes_input: bool = True) -> None:
         hints, self._owner = hints_of(function, owner), owner
-        parameters = list(inspect.signature(function).parameters.values())[1:]
+        parameters = parameters_of(function)[1:]
         self._parameter = parameters[0] if parameters and takes_input else None
         kind = hints.get(self._parameter.name, str) if self._parameter else str
         self.input = None if kind in (str, Any) else _declared(kind, f"{owner}'s input")

@@ -11,6 +11,7 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from agentruntime.errors import DefinitionError
 from agentruntime.executors.references import inlined
+from agentruntime.parameters import parameters_of
 from agentruntime.text import clean, clip
 from agentruntime.tools import Tool, ToolContext
 
@@ -53,7 +54,7 @@ class Subset:
 
     def __init__(self, function: Callable[..., Any], names: list[str], owner: str, context: bool) -> None:
         self.function = function
-        parameters = inspect.signature(function).parameters.values()
+        parameters = parameters_of(function)
         hints = hints_of(function, owner)
         named = [each for each in parameters if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)]
         self._contexts = [each.name for each in named if context and _is_context(each.name, hints)]
@@ -80,7 +81,8 @@ class Signature:
         described = {each.arg_name: each.description for each in self._docstring.params}
         fields: dict[str, Any] = {}
         self.names: list[str] = []
-        for name, parameter in inspect.signature(tool.function).parameters.items():
+        for parameter in parameters_of(tool.function):
+            name = parameter.name
             if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
                 raise DefinitionError(f"{owner} has the parameter {parameter}, which a model cannot fill in by name")
             if not _is_context(name, self.hints):

@@ -12,6 +12,7 @@ from agentruntime.budget import Budget
 from agentruntime.contract import ArtifactReference
 from agentruntime.errors import DefinitionError
 from agentruntime.names import checked_duration, checked_name, listed_names
+from agentruntime.parameters import parameters_of
 from agentruntime.tools import Tool
 
 T = TypeVar("T")
@@ -174,7 +175,7 @@ class Workflow(Definable):
     def view(self, function: View) -> View:
         """Declare a read-only entry: a plain function of the stored `ctx.state`, served under its own name."""
         name = checked_name(getattr(function, "__name__", None), "a view")
-        if inspect.iscoroutinefunction(function) or len(inspect.signature(function).parameters) != 1:
+        if inspect.iscoroutinefunction(function) or len(parameters_of(function)) != 1:
             raise DefinitionError(f"the view {name} can only read: write it as a plain `def {name}(state)`")
         if self.views.setdefault(name, function) is not function:
             raise DefinitionError(f"{self.name} has two views named {name}")
@@ -191,7 +192,7 @@ class Workflow(Definable):
 def _checked_entry(function: Entry, owner: str, form: str, counts: tuple[int, ...]) -> Entry:
     if not inspect.iscoroutinefunction(function):
         raise DefinitionError(f"{owner} must be an `async def` that takes {form}")
-    parameters = inspect.signature(function).parameters.values()
+    parameters = parameters_of(function)
     if len(parameters) not in counts or any(each.kind > each.POSITIONAL_OR_KEYWORD for each in parameters):
         raise DefinitionError(f"{owner} must take {form}: put several values in one pydantic model")
     return function

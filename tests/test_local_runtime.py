@@ -1,7 +1,9 @@
 """LocalRuntime, and through it the agent loop with the real executors."""
 
 import asyncio
+import importlib.util
 import sqlite3
+import sys
 from datetime import timedelta
 
 import pytest
@@ -194,3 +196,35 @@ def test_dynamic_instructions_are_worked_out_once_for_each_turn_and_recorded():
         "developer is on gold, lookup 1",
         "developer is on free, lookup 2",
     ]
+
+
+LATE_NAMES = """
+def lifespan(app: OnlyForTheChecker):
+    yield
+
+@workflow
+async def echo(ctx: Context, brief: Brief) -> str:
+    return await ctx.call(repeat, brief)
+
+@echo.view
+def stage(state: OnlyForTheChecker): ...
+
+@tool(read_only=True)
+def repeat(brief: Brief) -> str:
+    return brief.text
+
+class Brief(BaseModel):
+    text: str
+
+app = App(workflows=[echo], lifespan=lifespan)
+"""
+
+
+def test_annotations_may_name_what_comes_later_or_only_a_type_checker_knows(tmp_path):
+    deferring = "from __future__ import annotations\n" * (sys.version_info < (3, 14))
+    imports = "from agentruntime import *\nfrom pydantic import BaseModel\n"
+    (path := tmp_path / "late.py").write_text(deferring + imports + LATE_NAMES)
+    module = importlib.util.module_from_spec(spec := importlib.util.spec_from_file_location("late", path))
+    spec.loader.exec_module(module)
+    with LocalRuntime(module.app) as runtime:
+        assert runtime.ask(module.echo, {"text": "again"}).text == "again"
